@@ -1,0 +1,1 @@
+"""Work away from live traffic: the study, ION, and the judge's training."""

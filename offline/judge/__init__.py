@@ -1,0 +1,1 @@
+"""Measuring, calibrating and training judges."""
