@@ -1,0 +1,61 @@
+"""Runs a blocking rater off the event loop, on batches gathered across requests, behind a bounded queue."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from .verdict import Passage, Rating
+
+QUEUE_SENTENCES = 100_000
+QUEUE_FULL = "the judge's queue is full"
+_BATCH_SENTENCES = 256
+
+
+class Batcher:
+    """Nothing waits for a batch to fill: each is whatever arrived while the last one ran."""
+
+    def __init__(self, rate: Callable[[Sequence[Passage]], list[Rating]], capacity: int = QUEUE_SENTENCES) -> None:
+        self._rate = rate
+        self._capacity = capacity
+        self._thread = ThreadPoolExecutor(1, "usvt-judge")
+        self._jobs: deque[tuple[Sequence[Passage], asyncio.Future[list[Rating]]]] = deque()
+        self._queued = 0
+        self._worker: asyncio.Task[None] | None = None
+
+    @property
+    def busy(self) -> bool:
+        """Half full: the other half is for the replies that are already under way."""
+        return self._queued > self._capacity // 2
+
+    async def submit(self, passages: Sequence[Passage]) -> list[Rating]:
+        if self._queued + len(passages) > self._capacity:
+            return [Rating.failed(QUEUE_FULL)] * len(passages)
+        result: asyncio.Future[list[Rating]] = asyncio.get_running_loop().create_future()
+        self._jobs.append((passages, result))
+        self._queued += len(passages)
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await result
+
+    async def _work(self) -> None:
+        while self._jobs:
+            jobs, batch = [], list[Passage]()
+            while self._jobs and len(batch) < _BATCH_SENTENCES:
+                passages, result = self._jobs.popleft()
+                self._queued -= len(passages)
+                if not result.cancelled():
+                    jobs.append((len(passages), result))
+                    batch += passages
+            try:
+                ratings = iter(await asyncio.get_running_loop().run_in_executor(self._thread, self._rate, batch))
+            except Exception as error:  # noqa: BLE001  each waiting request is given it
+                for _, result in jobs:
+                    if not result.cancelled():
+                        result.set_exception(error)
+                continue
+            for count, result in jobs:
+                mine = list(islice(ratings, count))
+                if not result.cancelled():
+                    result.set_result(mine)

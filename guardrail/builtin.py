@@ -1,0 +1,129 @@
+"""The shipped judge: a cheap screen settles plainly neutral sentences, and a small encoder rates the rest."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import orjson
+from tokenizers import Tokenizer
+
+from ..backends.errors import UsvtError
+from .batching import Batcher
+from .judge import Judge
+from .language import other_language
+from .verdict import Passage, Rating
+
+WEIGHTS = Path(__file__).parent / "weights"
+FORMAT = 1
+FILES = ("judge.json", "tokenizer.json", "screen.onnx", "encoder.onnx")
+CLS, SEP = 101, 102
+TEXT_TOKENS, CONTEXT_TOKENS = 80, 36
+_WINDOW_STEP = 50
+_REFERS_BACK = re.compile(r"\b(?:they|them|their|theirs|themselves|these|those|such|'?em)\b", re.I)
+
+
+def relevant_context(passage: Passage) -> str:
+    """Context is read only where the sentence points back at it, so it cannot colour a sentence that stands alone."""
+    return passage.context if passage.context and _REFERS_BACK.search(passage.text) else ""
+
+
+def encoder_input(text: list[int], context: list[int]) -> tuple[list[int], list[int]]:
+    """Token ids and segment ids: the sentence is segment 0, and its context follows as segment 1."""
+    first = [CLS, *text, SEP]
+    second = [*context[-CONTEXT_TOKENS:], SEP] if context else []
+    return first + second, [0] * len(first) + [1] * len(second)
+
+
+def open_session(path: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # One sentence is too little work to share between threads; more cores are used by more workers.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+class Encoder:
+    def __init__(self, path: Path) -> None:
+        self._session = open_session(path)
+
+    def rate(self, text: list[int], context: list[int]) -> np.ndarray:
+        """Ingroup and outgroup scores: the highest over overlapping windows of a long sentence.
+
+        Each window runs alone. Int8 activations are scaled by their batch, so neighbours would move the score.
+        """
+        starts = [*range(0, len(text) - TEXT_TOKENS, _WINDOW_STEP), max(0, len(text) - TEXT_TOKENS)]
+        windows = (np.array(encoder_input(text[start : start + TEXT_TOKENS], context)) for start in starts)
+        return np.max([self._session.run(None, {"ids": ids[:1], "segments": ids[1:]})[0][0] for ids in windows], axis=0)
+
+
+class Screen:
+    """Features of each three tokens in a row, pooled by maximum. Risk only rises with them, so padding cannot hide."""
+
+    def __init__(self, path: Path, head: dict) -> None:
+        self._session = open_session(path)
+        self._weights = np.array(head["weights"], np.float32)
+        self._bias = np.array(head["bias"], np.float32)
+
+    def rate(self, texts: list[list[int]]) -> np.ndarray:
+        """For each text, its risk and its ingroup and outgroup scores, all from 0 to 100."""
+        ids = np.fromiter(chain.from_iterable((CLS, *text, SEP) for text in texts), np.int64)
+        (features,) = self._session.run(None, {"ids": ids})
+        ends = np.cumsum([len(text) + 2 for text in texts])
+        # The two windows that straddle neighbouring texts belong to neither.
+        features[ends[:-1] - 2] = features[ends[:-1] - 1] = 0
+        pooled = np.maximum.reduceat(features, np.r_[0, ends[:-1]])
+        return 50 + 50 * np.tanh((np.einsum("tf,of->to", pooled, self._weights) + self._bias) / 2)
+
+
+class BuiltinJudge(Judge):
+    """With `screened=False` the encoder rates every sentence, which is how the screen is measured."""
+
+    def __init__(self, folder: Path = WEIGHTS, screened: bool = True) -> None:
+        if missing := [name for name in FILES if not (folder / name).is_file()]:
+            raise UsvtError(f"{folder} has no {missing[0]}. Name a folder that `usvt judge train` wrote.")
+        settings = orjson.loads((folder / "judge.json").read_bytes())
+        if settings["format"] > FORMAT:
+            raise UsvtError(f"The judge in {folder} has format {settings['format']}. Upgrade usvt to use it.")
+        self.name = "builtin" if folder == WEIGHTS else f"builtin:{folder.name}"
+        self._folder = folder
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._screen = Screen(folder / "screen.onnx", settings["screen"])
+        self._settle_below: float = settings["screen"]["settle_below"] if screened else -1
+        self._batcher = Batcher(self.rate_blocking)
+
+    @cached_property
+    def digest(self) -> str:  # type: ignore[override]
+        return hashlib.sha256(b"".join((self._folder / name).read_bytes() for name in FILES)).hexdigest()[:16]
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self._folder / "encoder.onnx")
+
+    @property
+    def busy(self) -> bool:
+        return self._batcher.busy
+
+    async def start(self) -> None:
+        self._encoder.rate([], [])
+
+    async def rate(self, passages: Sequence[Passage]) -> list[Rating]:
+        return await self._batcher.submit(passages)
+
+    def rate_blocking(self, passages: Sequence[Passage]) -> list[Rating]:
+        if not passages:
+            return []
+        texts = [self._tokens(passage.text) or [SEP] for passage in passages]
+        ratings = []
+        for passage, text, (risk, *sides) in zip(passages, texts, self._screen.rate(texts).tolist(), strict=True):
+            if risk >= self._settle_below:
+                sides = self._encoder.rate(text, self._tokens(relevant_context(passage))).tolist()
+            ratings.append(Rating.of_sides(round(sides[0]), round(sides[1]), other_language(passage.text)))
+        return ratings
+
+    def _tokens(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text, add_special_tokens=False).ids if text else []
