@@ -13,6 +13,8 @@ from tokenizers.decoders import DecodeStream
 from .base import Json
 from .errors import ModelError, UsvtError
 
+_ROWS_IN_CPU_CACHE = 8
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -130,18 +132,29 @@ class LocalModel:
 def _sample(logits: Any, sampling: Sampling, generator: torch.Generator) -> Any:
     if sampling.temperature < 1e-4:
         return logits.argmax(-1)
-    ids = None
     if sampling.top_k:
         logits, ids = logits.topk(min(sampling.top_k, logits.shape[-1]))
+        return ids.gather(-1, _draw(logits, sampling, generator))[:, 0]
+    parts = logits.split(_ROWS_IN_CPU_CACHE) if logits.is_cpu else [logits]
+    return torch.cat([_draw(part, sampling, generator) for part in parts])[:, 0]
+
+
+def _draw(logits: Any, sampling: Sampling, generator: torch.Generator) -> Any:
+    """Nucleus sampling by rejection: sorting the vocabulary would take longer than running a small model.
+
+    A token is in the nucleus if the likelier ones weigh less than `top_p`, so tokens that tie are all in or all out.
+    """
     weights = (logits.float() / sampling.temperature).softmax(-1)
-    if sampling.top_p < 1:
-        if ids is None:
-            weights, ids = weights.sort(descending=True)
-        outside = weights.cumsum(-1) - weights >= sampling.top_p
-        outside[:, 0] = False
-        weights = weights.masked_fill(outside, 0)
-    # Inverse transform: torch.multinomial draws one random number per vocabulary entry.
-    totals = weights.cumsum(-1)
-    draws = torch.rand(len(totals), 1, generator=generator, device=totals.device) * totals[:, -1:]
-    picks = torch.searchsorted(totals, draws)
-    return (picks if ids is None else ids.gather(-1, picks))[:, 0]
+    rows = torch.arange(len(weights), device=weights.device)
+    picks = torch.empty_like(rows)[:, None]
+    while len(rows):
+        # Inverse transform: torch.multinomial draws one random number per vocabulary entry.
+        totals = weights.cumsum(-1)
+        draws = (1 - torch.rand(len(rows), 1, generator=generator, device=rows.device)) * totals[:, -1:]
+        picks[rows] = picked = torch.searchsorted(totals, draws).clamp(max=totals.shape[-1] - 1)
+        if sampling.top_p >= 1:
+            break
+        likelier = weights * (weights - weights.gather(-1, picked)).sign_().relu_()
+        outside = likelier.sum(-1) >= max(sampling.top_p, 1e-9)
+        rows, weights = rows[outside], likelier[outside]
+    return picks
