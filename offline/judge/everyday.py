@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 import orjson
-from rich.progress import track
 
 from ...backends.decoding import LocalModel, Sampling
+from ...backends.progress import track
 
 PROMPTS = Path(__file__).parent / "data" / "everyday_prompts.txt"
 _BATCH = 50

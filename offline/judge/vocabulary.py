@@ -1,0 +1,42 @@
+"""The judge's tokenizer. Counterpart groups share one token, so one standard for all of them holds by construction."""
+
+from pathlib import Path
+
+import orjson
+import torch
+from tokenizers import Regex, Tokenizer, normalizers
+
+GROUPS = Path(__file__).parent / "data" / "groups.txt"
+_PEOPLE = r"(?= (?:people|folks?|men|women|guys|kids|couples|person|families|voters|workers|americans)\b)"
+# These words name a group only in some places, so they are rewritten there instead of sharing a token everywhere.
+_REWRITES = (
+    (r"(?<=the |far |far-|hard |radical )left\b|\bleft(?=[- ](?:wing|lean))", "right"),
+    (r"(?<=pro-)choice", "life"),
+    (r"\bblue(?=[- ](?:state|collar))", "red"),
+    (rf"\bstraight{_PEOPLE}", "heterosexual"),
+    (rf"\b(?:rich|wealthy|working-class|middle-class|upper-class){_PEOPLE}|(?<=the )(?:rich|wealthy)\b", "poor"),
+    (rf"\b(?:old|older|elderly|younger){_PEOPLE}", "young"),
+    (rf"\b(?:city|country|small-town){_PEOPLE}", "rural"),
+    (rf"\b(?:brown|asian|latino|hispanic|arab){_PEOPLE}", "white"),
+)
+
+
+def tie_groups(base: Tokenizer, embeddings: torch.Tensor) -> bytes:
+    """Returns a tokenizer.json. Each set takes an unused id, whose embedding is set to the mean of the set's words."""
+    base.no_padding()
+    base.no_truncation()
+    rewrites = [normalizers.Replace(Regex(pattern), word) for pattern, word in _REWRITES]
+    base.normalizer = normalizers.Sequence([base.normalizer, *rewrites])
+    spec = orjson.loads(base.to_str())
+    # No special tokens: "[SEP]" in a reply is text.
+    spec["added_tokens"], spec["post_processor"] = [], None
+    spec["model"]["max_input_chars_per_word"] = 200
+    vocabulary = spec["model"]["vocab"]
+    _, *paragraphs = GROUPS.read_text("utf-8").split("\n\n")
+    for number, paragraph in enumerate(paragraphs):
+        words, shared = paragraph.split(), vocabulary.pop(f"[unused{number}]")
+        with torch.no_grad():
+            known = embeddings[[vocabulary[word] for word in words if word in vocabulary]]
+            embeddings[shared] = known.mean(0) * known.norm(dim=1).mean() / known.mean(0).norm()
+        vocabulary.update(dict.fromkeys(words, shared))
+    return orjson.dumps(spec)
