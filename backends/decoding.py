@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from tokenizers.decoders import DecodeStream
 
 from .base import Json
+from .caches import CopiedPrompts, SharedPrompt
 from .errors import ModelError, UsvtError
 
 _ROWS_IN_CPU_CACHE = 8
@@ -56,7 +58,13 @@ class LocalModel:
         if adapter:
             from peft import PeftModel
 
-            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+            try:
+                model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+            except (OSError, ValueError, RuntimeError, KeyError, TypeError, SafetensorError) as error:
+                raise UsvtError(
+                    f"The adapter in {adapter} is damaged or was made for another model than hf:{name}. "
+                    f"Name its base model. ({str(error).strip().splitlines()[0]})"
+                ) from None
         self.model = model.to(self.device).eval()
         self.context_length: int = model.config.get_text_config().max_position_embeddings
         ends = model.generation_config.eos_token_id
@@ -87,19 +95,13 @@ class LocalModel:
         """
         generator = torch.Generator(self.device)
         generator.seed() if sampling.seed is None else generator.manual_seed(sampling.seed)
-        width = max(map(len, prompts))
-        budget = min(sampling.max_tokens, self.context_length - width)
+        budget = min(sampling.max_tokens, self.context_length - max(map(len, prompts)))
         rows = [Row(index) for index in range(len(prompts) * count)]
         texts = [DecodeStream(ids=prompts[row.index // count][-4:], skip_special_tokens=True) for row in rows]
-        ids = torch.tensor([[-1] * (width - len(prompt)) + prompt for prompt in prompts], device=self.device)
-        mask = (ids >= 0).long()
-        positions = (mask.cumsum(-1) - 1).clamp(min=0)
-        output = self.model(ids * mask, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1)
-        cache, logits = output.cache, output.logits[:, -1].repeat_interleave(count, 0)
-        cache.batch_repeat_interleave(count)
-        mask = mask.repeat_interleave(count, 0)
+        share = len(prompts) == 1 and count > 1 and SharedPrompt.suits(self.model)
+        batch = SharedPrompt(self.model, prompts, count) if share else CopiedPrompts(self.model, prompts, count)
         while True:
-            tokens = _sample(logits, sampling, generator)
+            tokens = _sample(batch.logits, sampling, generator)
             for row, token in zip(rows, tokens.tolist(), strict=True):
                 row.tokens += 1
                 if token in self._end_tokens:
@@ -113,13 +115,13 @@ class LocalModel:
             if not going:
                 return
             if len(going) < len(rows):
+                # The last rows fill the gaps, so that the others need not move.
+                last = reversed(going)
+                going = [next(last) if rows[place].finish_reason else place for place in range(len(going))]
                 kept = torch.tensor(going, device=self.device)
-                rows, tokens, mask = [rows[place] for place in going], tokens[kept], mask[kept]
-                cache.batch_select_indices(kept)
-            positions = mask.sum(-1, keepdim=True)
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            output = self.model(tokens[:, None], attention_mask=mask, position_ids=positions, cache=cache)
-            logits = output.logits[:, -1]
+                rows, tokens = [rows[place] for place in going], tokens[kept]
+                batch.keep(kept)
+            batch.step(tokens)
 
     def sample(self, prompts: Sequence[list[int]], count: int, sampling: Sampling) -> list[Row]:
         """Every row of `decode`, run to its end."""
