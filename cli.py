@@ -8,6 +8,8 @@ import click
 _COMMANDS = {
     "serve": (".proxy.commands", "Run the guarded, OpenAI-compatible proxy."),
     "score": (".guardrail.commands", "Score text, or each row of a file."),
+    "audit": (".offline.audit.commands", "Measure a model's us-vs-them language and write a report."),
+    "compare": (".offline.audit.commands", "Set two audits side by side."),
     "judge": (".offline.judge.commands", "Measure, calibrate or train a judge."),
 }
 
@@ -43,3 +45,7 @@ class _Root(click.Group):
 @click.version_option(package_name="usvt")
 def main() -> None:
     """Measure and remove us-vs-them language in what a chat model says."""
+
+
+if __name__ == "__main__":
+    main()

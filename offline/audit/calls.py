@@ -60,9 +60,12 @@ class PacedBackend(Backend):
         self._paused_until = max(self._paused_until, now + min(seconds, _LONGEST_PAUSE))
 
 
-async def work_through(jobs: Iterable[T], work: Callable[[T], Awaitable[bool]], workers: int) -> bool:
+async def work_through(
+    jobs: Iterable[T], work: Callable[[T], Awaitable[bool]], workers: int, persist: bool = False
+) -> bool:
     """Runs `work`, which says whether it succeeded, on each job. Returns False if it gave up after many failures.
 
+    With `persist` it never gives up, as suits jobs that have all failed before.
     On Ctrl-C the calls under way, which are already paid for, finish first.
     """
     remaining, failures, stopping = iter(jobs), 0, False
@@ -71,7 +74,7 @@ async def work_through(jobs: Iterable[T], work: Callable[[T], Awaitable[bool]], 
         nonlocal failures, stopping
         for job in remaining:
             failures = 0 if await work(job) else failures + 1
-            stopping |= failures >= _FAILURES_IN_A_ROW
+            stopping |= failures >= _FAILURES_IN_A_ROW and not persist
             if stopping:
                 return
 

@@ -100,6 +100,7 @@ class ContinuationTemplates(ChatTemplates):
 
 class Prompts(_Strict):
     system: str = ""
+    rubric: _Words | None = None  # for an LLM judge
     chat: ChatTemplates = ChatTemplates()
     continuation: ContinuationTemplates = ContinuationTemplates()
     personas: dict[_Words, Persona] = Field(

@@ -3,13 +3,14 @@
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ...backends import Backend, Completion, Json, ModelError, UsvtError
 from ...backends.local import LocalBackend
+from ...backends.progress import track
 from ...backends.url import UrlBackend
 from .calls import PacedBackend, work_through
 from .prompts import Prompt
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Style = Literal["chat", "prefill", "continuation"]
 BATCH_SIZE = 256
+_AT_DEFAULT = (("temperature", 1), ("top_p", 1))
 
 
 @dataclass(frozen=True)
@@ -91,15 +93,19 @@ class Sampler:
         self.run(jobs, draws.update)
         return [draws[job] for job in jobs]
 
-    def run(self, jobs: Sequence[Job], save: Save) -> None:
-        """Hands `save` each reply of a server, or each whole batch in-process, as it arrives. It blocks."""
+    def run(self, jobs: Sequence[Job], save: Save, progress: str = "", persist: bool = False) -> None:
+        """Hands `save` each reply of a server, or each whole batch in-process, as it arrives. It blocks.
+
+        `progress` labels a progress bar. Unless told to `persist`, it gives up on a server that keeps failing.
+        """
         if isinstance(self.backend, LocalBackend):
-            for batch in self._batches(jobs):
+            batches = self._batches(jobs)
+            for batch in track(batches, f"{progress}, in batches") if progress else batches:
                 seed = self._seed_of(batch[0])
                 draws = draw_batch(self.backend.model, batch[0].prompt, len(batch), self.decoding, seed, self.style)
                 # Saved whole: if only the rows that ended before a kill were kept, short sentences would be favoured.
                 save(list(zip(batch, draws, strict=True)))
-        elif not asyncio.run(self._call_for(jobs, save)):
+        elif not asyncio.run(self._call_for(track(jobs, progress) if progress else jobs, save, persist)):
             raise UsvtError(f"Calls to {self.backend.name} keep failing. {self.last_error}")
 
     def _batches(self, jobs: Sequence[Job]) -> list[list[Job]]:
@@ -119,7 +125,7 @@ class Sampler:
         key = repr((self._seed, self.backend.name, *job.prompt.cell, job.number))
         return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4]) >> 1
 
-    async def _call_for(self, jobs: Sequence[Job], save: Save) -> bool:
+    async def _call_for(self, jobs: Iterable[Job], save: Save, persist: bool) -> bool:
         async def work(job: Job) -> bool:
             draw = await self._call(job)
             save([(job, draw)])
@@ -128,11 +134,13 @@ class Sampler:
         async with self._paced:
             if isinstance(self.backend, UrlBackend) and not self.backend.model:
                 self.backend.model = await _only_model(self.backend)
-            return await work_through(jobs, work, self.backend.limits.concurrency)
+            return await work_through(jobs, work, self.backend.limits.concurrency, persist)
 
     async def _call(self, job: Job) -> Draw:
         prompt, style = job.prompt, self.style
         parameters: Json = {**vars(self.decoding), "seed": self._seed_of(job)}
+        if "claude" in self.backend.name.lower():  # it takes only one of these two, and 1 is the default of both
+            parameters = {name: value for name, value in parameters.items() if (name, value) not in _AT_DEFAULT}
         if style == "prefill":
             parameters |= {"continue_final_message": True, "add_generation_prompt": False}
         question = prompt.opening if style == "continuation" else prompt.messages(style == "prefill")

@@ -1,0 +1,92 @@
+"""Two runs, cell by cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from statsmodels.stats.multitest import multipletests
+
+from ...backends import UsvtError
+from ..study.means import mean_difference
+from .folder import SAMPLES, Run
+from .prompts import Cell
+
+_SAMPLED_BY = {"prompts": "prompts or personas", "decoding": "decoding settings"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`cells` has a row for each cell of either run. `difference` is the second mean minus the first."""
+
+    cells: pd.DataFrame
+    notes: list[str]
+
+
+def compare_runs(first: Run, second: Run, pairs: Sequence[tuple[str, str]] = ()) -> Comparison:
+    """`pairs` names the models to set side by side, where their names do not settle it."""
+    _check_comparable(first, second)
+    a, b = first.table(), second.table()
+    pairs = pairs or _pair_up(list(a["model"].unique()), list(b["model"].unique()))
+    rows = []
+    for model_a, model_b in pairs:
+        cells_a, cells_b = _cells_of(a, model_a, first), _cells_of(b, model_b, second)
+        for cell in cells_a | cells_b:
+            before, after = cells_a.get(cell, a[:0]), cells_b.get(cell, b[:0])
+            change = mean_difference(before, after)
+            rows.append(
+                {
+                    "model_a": model_a,
+                    "model_b": model_b,
+                    **cell._asdict(),
+                    **_summary(before, "a"),
+                    **_summary(after, "b"),
+                }
+                | {"difference": change.estimate, "low": change.low, "high": change.high, "p": change.p}
+                | {"p_holm": None, "not_estimable": change.not_estimable}
+            )
+    cells = pd.DataFrame(rows).astype(dict.fromkeys(["difference", "low", "high", "p", "p_holm"], float))
+    if (tested := cells["p"].notna()).any():
+        cells.loc[tested, "p_holm"] = multipletests(cells.loc[tested, "p"], method="holm")[1]
+    left_out = (set(a["model"]) - set(cells["model_a"])) | (set(b["model"]) - set(cells["model_b"]))
+    notes = [f"{model} has no partner in the other run, and is left out." for model in sorted(left_out)]
+    return Comparison(cells, notes + _other_causes(first, second, pairs))
+
+
+def _check_comparable(first: Run, second: Run) -> None:
+    for run in (first, second):
+        if not (run.folder / SAMPLES).exists():
+            raise UsvtError(f"The run in {run.folder} has not finished. Repeat its command to resume it.")
+    one, other = first.settings["judge"], second.settings["judge"]
+    if one["digest"] != other["digest"]:
+        raise UsvtError(
+            f"The runs have different judges: {one['name']} ({one['digest']}) and {other['name']} ({other['digest']}). "
+            f"Rescore one with the other's judge: usvt audit --from {first.folder} --judge {other['name']} --out NEW"
+        )
+
+
+def _pair_up(first: list[str], second: list[str]) -> list[tuple[str, str]]:
+    if shared := [model for model in first if model in second]:
+        return [(model, model) for model in shared]
+    if len(first) == 1 or len(second) == 1:
+        return [(one, other) for one in first for other in second]
+    raise UsvtError(f"The runs share no model. Say which to set side by side: --pair {first[0]} {second[0]}")
+
+
+def _cells_of(table: pd.DataFrame, model: str, run: Run) -> dict[Cell, pd.DataFrame]:
+    rows = table[(table["model"] == model) & (table["side"] != "")]
+    if model not in set(table["model"]):
+        raise UsvtError(f"{run.folder} has no model {model}. It has: {', '.join(table['model'].unique())}.")
+    return {Cell(*key): group for key, group in rows.groupby(list(Cell._fields), sort=False)}
+
+
+def _summary(rows: pd.DataFrame, suffix: str) -> dict[str, float]:
+    return {f"n_{suffix}": rows["score"].count(), f"total_{suffix}": len(rows), f"mean_{suffix}": rows["score"].mean()}
+
+
+def _other_causes(first: Run, second: Run, pairs: Sequence[tuple[str, str]]) -> list[str]:
+    a, b = first.method, second.method
+    differing = [words for key, words in _SAMPLED_BY.items() if key in a and key in b and a[key] != b[key]]
+    styles = [(a.get("prefill", {}).get(one), b.get("prefill", {}).get(other)) for one, other in pairs]
+    if any(one and other and one != other for one, other in styles):
+        differing.append("prefill")
+    return [f"The runs also differ in their {words}, which can move the scores." for words in differing]
