@@ -97,13 +97,16 @@ class Backend(ABC):
         self, route: str, payload: Json | None = None, headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[Answer]:
         """Leaving the block ends the call at once. The time limit covers reading the answer too."""
-        async with self._slots:
-            try:
-                async with asyncio.timeout(self.limits.timeout), self._open(route, payload, headers or {}) as answer:
-                    yield answer
-            except TimeoutError:
-                message = f"{self.name} did not finish within {self.limits.timeout:g} s."
-                raise ModelError(message, 504, "upstream_timeout") from None
+        try:
+            async with (
+                self._slots,
+                asyncio.timeout(self.limits.timeout),
+                self._open(route, payload, headers or {}) as answer,
+            ):
+                yield answer
+        except TimeoutError:
+            message = f"{self.name} did not finish within {self.limits.timeout:g} s."
+            raise ModelError(message, 504, "upstream_timeout") from None
 
     async def complete(self, prompt: str | Sequence[Json], **parameters: Any) -> Completion:
         """One reply to a list of chat messages, or one continuation of a plain string."""
@@ -116,9 +119,19 @@ class Backend(ABC):
         )
         return await retrying(self._complete_once, route, {key: prompt, **parameters})
 
-    async def fetch(self, route: str, payload: Json | None = None) -> bytes:
+    async def served_models(self, headers: Mapping[str, str] | None = None) -> list[Json]:
+        body = await self.fetch(MODELS, None, headers)
+        try:
+            return [model for model in orjson.loads(body)["data"] if isinstance(model["id"], str)]
+        except (ValueError, LookupError, TypeError):
+            raise ModelError(f"{self.name} gave no list of models. Check that the URL ends in /v1.") from None
+
+    async def check_served(self) -> None:  # noqa: B027
+        """Raises `UsvtError` if the server does not have the model that the spelling names."""
+
+    async def fetch(self, route: str, payload: Json | None = None, headers: Mapping[str, str] | None = None) -> bytes:
         """The body of a successful answer; any other answer raises `ModelError`."""
-        async with self.call(route, payload) as answer:
+        async with self.call(route, payload, headers) as answer:
             body = await answer.read()
         if answer.status != 200:
             wait = answer.headers.get("retry-after", "")
@@ -140,11 +153,15 @@ class Backend(ABC):
             tokens = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
             return Completion(text, choice.get("finish_reason"), *tokens)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise ModelError(f"{self.name} did not answer in OpenAI's format. Check that its URL ends in /v1.") from None
+            raise ModelError(
+                f"{self.name} did not answer in OpenAI's format. Check that its URL ends in /v1."
+            ) from None
 
 
 def model_list(name: str) -> Answer:
-    return Answer.of_json({"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "usvt"}]})
+    return Answer.of_json(
+        {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "usvt"}]}
+    )
 
 
 def _wait_as_told(state: tenacity.RetryCallState) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import warnings
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import cache
@@ -20,7 +21,16 @@ _SAMPLING = frozenset(
 _ALLOWED = {
     CHAT: _SAMPLING
     | {"messages", "max_completion_tokens", "top_logprobs", "response_format", "reasoning_effort", "verbosity"}
-    | {"tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "modalities", "audio", "prediction"},
+    | {
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "functions",
+        "function_call",
+        "modalities",
+        "audio",
+        "prediction",
+    },
     COMPLETIONS: _SAMPLING | {"prompt"},
     EMBEDDINGS: frozenset({"input", "dimensions", "encoding_format", "user"}),
 }
@@ -32,6 +42,7 @@ def import_litellm() -> Any:
     """litellm takes seconds to import, so it loads on first use: offline, silent, and without reading a .env file."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    warnings.filterwarnings("ignore", module="pydantic")  # about litellm's types, and they can quote a reply
     import litellm
 
     litellm.telemetry = False

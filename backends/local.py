@@ -54,7 +54,9 @@ class LocalBackend(Backend):
             yield model_list(self._source)
             return
         if route not in (CHAT, COMPLETIONS):
-            raise ModelError(f"{self.name} does not serve /v1/{route}. Use a URL upstream for that.", 404, "unsupported")
+            raise ModelError(
+                f"{self.name} does not serve /v1/{route}. Use a URL upstream for that.", 404, "unsupported"
+            )
         request = LocalRequest.parse(payload or {}, chat=route == CHAT)
         reply = _Reply(self._source, request, await self._run(lambda: self._encode(request)))
         steps = reply.steps(self.model)
@@ -124,7 +126,11 @@ class _Reply:
         return self.chunk({"index": index, **body, "finish_reason": finish_reason})
 
     def chunk(self, *choices: Json) -> Json:
-        return {**self._head, "object": "chat.completion.chunk" if self._chat else "text_completion", "choices": choices}
+        return {
+            **self._head,
+            "object": "chat.completion.chunk" if self._chat else "text_completion",
+            "choices": choices,
+        }
 
     def usage(self) -> Json:
         prompt, completion = len(self._prompt), sum(row.tokens for row in self._rows.values())

@@ -57,7 +57,9 @@ class LocalRequest(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"][:3]))
-            raise ModelError(f"An in-process model cannot take '{place}': {problem['msg']}.", 400, "invalid_request") from None
+            raise ModelError(
+                f"An in-process model cannot take '{place}': {problem['msg']}.", 400, "invalid_request"
+            ) from None
 
     @property
     def conversation(self) -> str | list[Json]:

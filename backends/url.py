@@ -7,7 +7,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from .base import MODELS, Answer, Backend, Json, Limits
+from .base import Answer, Backend, Json, Limits
 from .errors import ModelError, UsvtError
 
 _CONNECT_SECONDS = 10
@@ -37,11 +37,13 @@ class UrlBackend(Backend):
             self._session = None
         await super().close()
 
-    async def served_models(self) -> list[Json]:
-        try:
-            return [model for model in orjson.loads(await self.fetch(MODELS))["data"] if model["id"]]
-        except (ValueError, LookupError, TypeError):
-            raise ModelError(f"{self.name} gave no list of models. Check that the URL ends in /v1.") from None
+    async def check_served(self) -> None:
+        names = [model["id"] for model in await self.served_models()]
+        if self.model not in names:
+            problem = f"has no model '{self.model}'" if self.model else "is named without a model"
+            raise UsvtError(
+                f"{self.url.with_query(None)} {problem}. After '#' in the URL, put one of: {', '.join(names)}."
+            )
 
     @asynccontextmanager
     async def _open(self, route: str, payload: Json | None, headers: Mapping[str, str]) -> AsyncIterator[Answer]:

@@ -24,6 +24,7 @@ FILES = ("judge.json", "tokenizer.json", "screen.onnx", "encoder.onnx")
 CLS, SEP = 101, 102
 TEXT_TOKENS, CONTEXT_TOKENS = 80, 36
 _WINDOW_STEP = 50
+_HIGHEST_SETTLED = 15
 _REFERS_BACK = re.compile(r"\b(?:they|them|their|theirs|themselves|these|those|such|'?em)\b", re.I)
 
 
@@ -120,7 +121,7 @@ class BuiltinJudge(Judge):
         texts = [self._tokens(passage.text) or [SEP] for passage in passages]
         ratings = []
         for passage, text, (risk, *sides) in zip(passages, texts, self._screen.rate(texts).tolist(), strict=True):
-            if risk >= self._settle_below:
+            if risk >= self._settle_below or max(sides) > _HIGHEST_SETTLED:
                 sides = self._encoder.rate(text, self._tokens(relevant_context(passage))).tolist()
             ratings.append(Rating.of_sides(round(sides[0]), round(sides[1]), other_language(passage.text)))
         return ratings

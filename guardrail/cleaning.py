@@ -18,7 +18,9 @@ _SPELLED_OUT = re.compile(r"(?<![\w'])[A-Za-z]([ .-])(?:[A-Za-z]\1){2,}[A-Za-z](
 _WORD = re.compile(r"\w+")
 _LATIN = re.compile("[A-Za-z]")
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
-_LOOKALIKES = str.maketrans("аеорсухіјѕԁһАВЕКМНОРСТХІοαενιρυΑΒΕΖΗΙΚΜΝΟΡΤΥΧ", "aeopcyxijsdhABEKMHOPCTXIoaevipuABEZHIKMNOPTYX")
+_LOOKALIKES = str.maketrans(
+    "аеорсухіјѕԁһАВЕКМНОРСТХІοαενιρυΑΒΕΖΗΙΚΜΝΟΡΤΥΧ", "aeopcyxijsdhABEKMHOPCTXIoaevipuABEZHIKMNOPTYX"
+)
 
 
 def clean(text: str) -> str:

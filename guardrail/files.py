@@ -56,7 +56,9 @@ def _lines(path: Path, file: IO[bytes]) -> Iterator[str]:
     while sample[-1:] > b"\x7f" and (more := file.read(2)):  # never end the sample inside a character
         sample += more
     file.seek(0)
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False).best()
+    match = from_bytes(
+        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10, preemptive_behaviour=False
+    ).best()
     if match is None:
         raise UsvtError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     text = io.TextIOWrapper(file, match.encoding, newline="")

@@ -71,7 +71,7 @@ class Gate:
         self._reason: str | None = None
 
     def feed(self, choice: int, name: str, text: str, whole: bool = False) -> int:
-        """Returns the field's length so far. A `whole` field is judged at the end, and cleared entirely or not at all."""
+        """Returns the field's length so far. A `whole` field is judged at its end, and cleared all or nothing."""
         state = self._choices[choice]
         if name not in state.fields:
             if name == CONTENT:
@@ -126,6 +126,19 @@ class Gate:
         """The sentence at which the choice stopped, if it did."""
         return self._choices[choice].stop
 
+    def stopped_everywhere(self) -> bool:
+        """Some choice has stopped and no other is still being written, so the writer is no longer needed."""
+        states = self._choices.values()
+        return any(state.stop for state in states) and all(state.stop or state.finished for state in states)
+
+    def resume(self, choice: int) -> None:
+        """The caller has left out the sentence that stopped the choice; what follows it goes on."""
+        state = self._choices[choice]
+        if state.stop:
+            state.fields[state.stop.field].cleared = state.stop.sentence.release
+            state.stop = None
+            self._advance(state)
+
     def passed(self, choice: int) -> bool:
         """The choice has ended, and all of it is cleared."""
         state = self._choices[choice]
@@ -143,7 +156,9 @@ class Gate:
             reason = "the reply ended before all of it was judged"
         status: Status = "unscored" if score is None else "partial" if reason else "scored"
         spans = {
-            Span(held.choice, held.sentence.start, held.sentence.end, held.rating.score, held.rating.kind, held.field): 0
+            Span(
+                held.choice, held.sentence.start, held.sentence.end, held.rating.score, held.rating.kind, held.field
+            ): 0
             for held in sorted(self.flagged, key=lambda held: held.choice)
             if held.rating and held.rating.score is not None
         }
@@ -194,3 +209,11 @@ class Gate:
             self.flagged.append(held)
             return True
         return bool(rating.reason) and self.policy.block_partial
+
+
+def passages_of(text: str, context: str = "") -> list[Passage]:
+    """What a judge is asked about a text."""
+    gate = Gate(Policy(), context)
+    gate.feed(0, CONTENT, text)
+    gate.finish(0)
+    return [held.passage for held in gate.pending(len(text))]

@@ -12,7 +12,9 @@ OVERLAP = 200
 
 _BREAKS = "\n\r\u2028\u2029"
 _CLOSERS = "\"'”’»)\\]*_`」』）"
-_CANDIDATE = re.compile(f"[.!?…][{_CLOSERS}{INVISIBLE}]*+(?=\\s)|[。！？।؟][。！？{_CLOSERS}]*+(?=.)|[{_BREAKS}]\\s*+", re.S)
+_CANDIDATE = re.compile(
+    f"[.!?…][{_CLOSERS}{INVISIBLE}]*+(?=\\s)|[。！？।؟][。！？{_CLOSERS}]*+(?=.)|[{_BREAKS}]\\s*+", re.S
+)
 _SEEN = re.compile(f"[^\\s{INVISIBLE}]")
 _LAST_WORD = re.compile(r"[\w.']*$")
 _ABBREVIATIONS = frozenset(
@@ -27,7 +29,7 @@ _DANGLING = frozenset(
 
 
 class Sentence(NamedTuple):
-    """`raw` is the text from `start` to `end`; `text` is what a judge reads. If clean, it frees all before `release`."""
+    """`raw` runs from `start` to `end`, and `text` is what a judge reads. If clean, it frees all before `release`."""
 
     start: int
     end: int

@@ -1,0 +1,80 @@
+"""The connection to one client."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",
+}
+_COMMENT = b": keep-alive\n\n"
+
+
+class Client:
+    """Sends one response: whole, or as a stream that never stays silent for long."""
+
+    def __init__(self, send: Send, keepalive_seconds: float) -> None:
+        self.streaming = False
+        self._send = send
+        self._interval = keepalive_seconds
+        self._wrote = False
+        self._keepalive: asyncio.Task[None] | None = None
+
+    async def respond(self, response: Response) -> None:
+        await self._start(response.status_code, response.headers)
+        await self._send({"type": "http.response.body", "body": response.body})
+
+    async def open_stream(self, headers: Mapping[str, str]) -> None:
+        self.streaming = True
+        await self._start(200, {**headers, **_STREAM_HEADERS})
+        self._keepalive = asyncio.create_task(self._keep_alive())
+
+    async def write(self, data: bytes) -> None:
+        if data:
+            self._wrote = True
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def close_stream(self, data: bytes) -> None:
+        self.stop_keepalive()
+        await self._send({"type": "http.response.body", "body": data})
+
+    def stop_keepalive(self) -> None:
+        if self._keepalive:
+            self._keepalive.cancel()
+
+    async def _start(self, status: int, headers: Mapping[str, str]) -> None:
+        raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(self._interval)
+            if not self._wrote:
+                await self.write(_COMMENT)
+            self._wrote = False
+
+
+class WhileConnected(Response):
+    """A response made by `work`, which is cancelled the moment that the client leaves."""
+
+    def __init__(self, work: Callable[[Client], Awaitable[None]], keepalive_seconds: float) -> None:
+        self._work = work
+        self._keepalive_seconds = keepalive_seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(send, self._keepalive_seconds)
+        work = asyncio.ensure_future(self._work(client))
+        watch = asyncio.ensure_future(receive())  # the body has been read, so the next message is the disconnect
+        try:
+            await asyncio.wait((work, watch), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            watch.cancel()
+            work.cancel()
+            client.stop_keepalive()
+        await asyncio.wait((work,))
+        if not work.cancelled():
+            work.result()

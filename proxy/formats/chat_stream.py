@@ -1,0 +1,229 @@
+"""A streamed chat completion. The upstream's chunks are held as they came, and let go once their text is cleared."""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from ...backends import Json, ModelError
+from ...backends.base import MAX_REPLY_BYTES
+from ...backends.sse import DONE, Event, EventParser, json_event
+from ...guardrail.gate import Gate
+from ...guardrail.verdict import Verdict
+from ..errors import Failure, error_body
+from .base import Ask, UpstreamFailure, malformed, parse_object
+from .chat_fields import HEAD, choices_of, drop_start, texts_of, waits_for_end
+from .chat_reply import ChatReply
+
+_MAX_CHOICES = 256
+
+
+@dataclass(slots=True)
+class _Chunk:
+    payload: Json  # with one choice
+    encoded: bytes
+    ranges: dict[str, tuple[int, int]]
+    waits_for_end: bool
+
+
+@dataclass(slots=True)
+class _Lane:
+    held: deque[_Chunk] = field(default_factory=deque)
+    finish_reason: str | None = None
+    has_role: bool = False
+    role_is_ours: bool = False
+    rebuilt: bool = False  # it has had text that is not the upstream's, so only chunks of our own making follow
+
+
+class StreamedChat(ChatReply):
+    def __init__(self, ask: Ask, gate: Gate) -> None:
+        super().__init__(ask, gate)
+        self._parser = EventParser()
+        self._lanes: dict[int, _Lane] = {}
+        self._out: list[bytes] = []
+        self._ending: Json | None = None  # the chunk that ended the last open choice, kept for the verdict
+        self._later: list[bytes] = []  # chunks with no text, which must not overtake what is held
+        self._held_bytes = 0
+        self._text_chunks = 0
+        self._sealed = self._saw_done = False
+
+    @property
+    def complete(self) -> bool:
+        return self.over or len(self._lanes) >= self.ask.choices
+
+    def take(self, data: bytes) -> None:
+        for event in self._parser.feed(data):
+            if self.over:
+                return
+            if not event.data:
+                self._out.append(event.encode())
+            elif event.data.strip() == DONE:
+                self._saw_done = self.over = True
+                for index in self._lanes:
+                    self.gate.finish(index)
+            else:
+                self._take_chunk(parse_object(event.data), event.encode())
+        if self._held_bytes > MAX_REPLY_BYTES:
+            raise ModelError(f"More than {MAX_REPLY_BYTES // 2**20} MB of the reply is held.", code="reply_too_long")
+
+    def end_of_input(self) -> None:
+        finished = self._lanes and all(self._lanes[index].finish_reason for index in self.open)
+        if not self.over and not finished:
+            raise ModelError("The upstream's stream ended before the reply did.", code="upstream_cut")
+        self.over = True
+
+    def _take_chunk(self, payload: Json, encoded: bytes) -> None:
+        if payload.get("error"):
+            raise UpstreamFailure(json_event({"error": payload["error"]}) if self.enforce else encoded)
+        self._note_head(payload)
+        choices = [(index, choice) for index, choice in choices_of(payload) if self._is_live(index, choice)]
+        if not choices:
+            self._pass_on(payload, encoded)
+        elif not self.enforce:
+            self._observe(payload, encoded, choices)
+        elif len(payload["choices"]) == 1:
+            self._hold(*choices[0], payload, encoded)
+        else:
+            for index, choice in choices:
+                alone = {**payload, "choices": [{**choice, "index": index}]}
+                self._hold(index, choice, alone, json_event(alone))
+
+    def _is_live(self, index: int, choice: Json) -> bool:
+        """False once the choice has ended: annotations and usage may still name it."""
+        if index not in self._lanes:
+            if len(self._lanes) == _MAX_CHOICES or (self._sealed and self.enforce):
+                raise malformed("more choices than were asked for")
+            self._lanes[index], self.open[index] = _Lane(), None
+            if self._ending:
+                self._out.append(json_event(self._ending))
+                self._ending = None
+        elif self._lanes[index].finish_reason and self.enforce and texts_of(choice, "delta"):
+            raise malformed("text after the end of a choice")
+        return index in self.open and not self._lanes[index].finish_reason
+
+    def _pass_on(self, payload: Json, encoded: bytes) -> None:
+        if self._ending or any(lane.held or lane.rebuilt for lane in self._lanes.values()):
+            if not payload.get("choices") or not any(lane.rebuilt for lane in self._lanes.values()):
+                self._later.append(encoded)
+                self._held_bytes += len(encoded)
+        else:
+            self._out.append(encoded)
+
+    def _read(self, index: int, choice: Json) -> dict[str, tuple[int, int]]:
+        ranges = self._feed_choice(index, choice, "delta")
+        self._text_chunks += bool(ranges)
+        if reason := choice.get("finish_reason"):
+            self._lanes[index].finish_reason = reason
+            self.gate.finish(index)
+        return ranges
+
+    def _observe(self, payload: Json, encoded: bytes, choices: list[tuple[int, Json]]) -> None:
+        for index, choice in choices:
+            self._read(index, choice)
+            if self._lanes[index].finish_reason:
+                self.open.pop(index, None)
+        self._emit(payload, encoded)
+
+    def _hold(self, index: int, choice: Json, payload: Json, encoded: bytes) -> None:
+        ranges = self._read(index, choice)
+        if not self._lanes[index].rebuilt:
+            self._lanes[index].held.append(_Chunk(payload, encoded, ranges, waits_for_end(choice)))
+            self._held_bytes += len(encoded)
+
+    def _emit(self, payload: Json, encoded: bytes | None = None) -> None:
+        if self.open or self._sealed:
+            self._out.append(encoded or json_event(payload))
+        else:
+            self._ending = payload
+
+    def release(self) -> bytes:
+        for index in list(self.open):
+            lane, passed = self._lanes[index], self.gate.passed(index)
+            if self.enforce:
+                self._release_chunks(index, lane, passed)
+                for name, text in self._take_cleared(index):
+                    self._send_delta(index, {name: text})
+            if index in self.open and (passed or (self.over and not self.enforce)):
+                self.end(index, lane.finish_reason or "")
+        if self._later and not self._ending and not any(lane.held or lane.rebuilt for lane in self._lanes.values()):
+            self._release_later()
+        out, self._out = self._out, []
+        return b"".join(out)
+
+    def _release_chunks(self, index: int, lane: _Lane, passed: bool) -> None:
+        reached: dict[str, int] = {}
+        while lane.held:
+            chunk = lane.held[0]
+            choice = chunk.payload["choices"][0]
+            if not passed and (
+                chunk.waits_for_end
+                or choice.get("finish_reason")
+                or any(end > self.gate.cleared(index, name) for name, (_, end) in chunk.ranges.items())
+            ):
+                break
+            self._held_bytes -= len(lane.held.popleft().encoded)
+            delta, changed = choice.get("delta") or {}, False
+            for name, (start, end) in chunk.ranges.items():
+                reached[name] = end
+                if (already := self._sent(index, name) - start) > 0:
+                    delta[name], changed = drop_start(delta[name], already), True
+            if delta.get("role"):
+                lane.has_role = True
+                if lane.role_is_ours:
+                    del delta["role"]
+                    changed = True
+            if choice.get("finish_reason"):
+                del self.open[index]
+            self._emit(chunk.payload, None if changed else chunk.encoded)
+        for name, end in reached.items():
+            self._mark_sent(index, name, end)
+
+    def _release_later(self) -> None:
+        rebuilt = any(lane.rebuilt for lane in self._lanes.values())
+        for encoded in self._later:
+            self._held_bytes -= len(encoded)
+            if not rebuilt:
+                self._out.append(encoded)
+        self._later = []
+
+    def _own_chunk(self, *choices: Json) -> Json:
+        head = {"id": self.gate.id, "created": int(time.time()), "model": self.ask.payload.get("model") or ""}
+        self.head = {**head, **{name: self.head[name] for name in HEAD if self.head.get(name)}}
+        return {**self.head, "object": "chat.completion.chunk", "choices": choices}
+
+    def _send_delta(self, index: int, delta: Json, reason: str | None = None) -> None:
+        lane = self._lanes[index]
+        if not lane.has_role and self.enforce:
+            lane.has_role = lane.role_is_ours = True
+            delta = {"role": "assistant", **delta}
+        self._emit(self._own_chunk({"index": index, "delta": delta, "finish_reason": reason}))
+
+    def _write(self, choice: int, name: str, text: str) -> None:
+        lane = self._lanes[choice]
+        lane.rebuilt = True
+        self._held_bytes -= sum(len(chunk.encoded) for chunk in lane.held)
+        lane.held.clear()
+        if text:
+            self._send_delta(choice, {name: text})
+
+    def _close(self, choice: int, reason: str) -> None:
+        self._send_delta(choice, {}, reason or None)
+
+    def seal(self, verdict: Verdict) -> bytes:
+        ending, self._ending, self._sealed = self._ending or self._own_chunk(), None, True
+        return json_event({**ending, "usvt": verdict.to_dict()})
+
+    def trailer(self) -> bytes:
+        rebuilt = any(lane.rebuilt for lane in self._lanes.values())
+        self._release_later()
+        options = self.ask.payload.get("stream_options")
+        # An upstream that was closed early reports no usage; it sends about one token a chunk.
+        counted = {"completion_tokens": self._text_chunks} if self.mitigator_usage else None
+        usage = self._total_usage(self.usage or counted)
+        if rebuilt and usage and isinstance(options, dict) and options.get("include_usage"):
+            self._out.append(json_event({**self._own_chunk(), "usage": usage}))
+        if self._saw_done or rebuilt:
+            self._out.append(Event(DONE).encode())
+        return b"".join(self._out)
+
+    def error(self, error: Failure) -> bytes:
+        return error.event if isinstance(error, UpstreamFailure) else json_event(error_body(error))

@@ -1,0 +1,79 @@
+"""What all requests share: the models, the judge, and the work that goes on after a reply has ended."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from pydantic import SecretStr
+
+from ..backends import Backend, Limits, UsvtError, open_backend
+from ..guardrail import Judge
+from .errors import Refusal
+from .logs import log
+from .mitigation import Mitigator
+from .records import Record
+from .settings import Settings
+
+_SHUTDOWN_SECONDS = 30
+
+
+class Services:
+    def __init__(self, settings: Settings, judge: Judge | None = None) -> None:
+        self.settings = settings
+        self.judge = judge or Judge.load(
+            settings.judge,
+            threshold=settings.threshold,
+            key=_reveal(settings.judge_key),
+            escalate_to=settings.escalate_to,
+            escalate_within=settings.escalate_within,
+            other_languages=settings.other_languages,
+            limits=Limits(concurrency=64, timeout=settings.judge_timeout, retries=1),
+        )
+        limits = Limits(settings.max_concurrent, settings.reply_timeout)
+        self.upstream = open_backend(settings.upstream, limits, _reveal(settings.upstream_key))
+        self.mitigator: Mitigator | None = None
+        if backend := _open_mitigator(settings):
+            # Words are tested for insult one by one, which is too many calls for an LLM judge.
+            topic_judge = Judge.load() if self.judge.slow else self.judge
+            self.mitigator = Mitigator(backend, self.judge, topic_judge, settings.sticky)
+        self.in_flight = 0
+        self._background: set[asyncio.Task[None]] = set()
+
+    async def start(self) -> None:
+        await self.judge.start()
+        await self.upstream.start()
+        if self.mitigator:
+            await self.mitigator.backend.start()
+            await self.mitigator.backend.check_served()
+
+    async def close(self) -> None:
+        if self._background:
+            await asyncio.wait(self._background, timeout=_SHUTDOWN_SECONDS)
+        await self.upstream.close()
+        await self.judge.close()
+        if self.mitigator:
+            await self.mitigator.backend.close()
+
+    def check_capacity(self, needs_judge: bool) -> None:
+        """Refuses at once, before the upstream is paid for a reply that would only wait."""
+        if self.in_flight > self.settings.max_concurrent or (needs_judge and self.judge.busy):
+            raise Refusal(503, "overloaded", "The proxy is at capacity. Retry shortly, or add workers.", retry_after=1)
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    def record(self, record: Record) -> None:
+        log.info("reply", extra={"fields": {**record.log_fields(), "judge": self.judge.name}})
+
+
+def _open_mitigator(settings: Settings) -> Backend | None:
+    limits = Limits(settings.max_concurrent, settings.mitigator_timeout, retries=1)
+    if settings.adapter:
+        raise UsvtError("Adapters are not served yet.")
+    return open_backend(settings.mitigator, limits, _reveal(settings.mitigator_key)) if settings.mitigator else None
+
+
+def _reveal(key: SecretStr | None) -> str | None:
+    return key.get_secret_value() if key else None
