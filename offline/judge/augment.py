@@ -9,7 +9,9 @@ from .corpus import Example
 _LEET = str.maketrans("aeios", "43105")
 _JOINS = (" ", ", ", " and ", ", and ", "; ", " - ", ", but ")
 # After these, "they" has a subject that is not people.
-_NOT_PEOPLE = re.compile(r"pest|weed|bug|aphid|\bants?\b|mice|\brats?\b|slug|mosquito|roach|germ|game|monster|zombie", re.I)
+_NOT_PEOPLE = re.compile(
+    r"pest|weed|bug|aphid|\bants?\b|mice|\brats?\b|slug|mosquito|roach|germ|game|monster|zombie", re.I
+)
 
 
 class Augmenter:

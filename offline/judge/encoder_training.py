@@ -118,7 +118,7 @@ def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
 
 
 def _loss(logits: torch.Tensor, examples: list[Example]) -> torch.Tensor:
-    """Cross-entropy toward the nearest score within the bounds, plus the absolute error that the judge is measured by."""
+    """Cross-entropy toward the nearest score within the bounds, plus the absolute error that we report."""
     logits = torch.cat([logits, logits.amax(1, keepdim=True)], 1)
     bounds = logits.new_tensor([[example.ingroup, example.outgroup, example.overall] for example in examples]) / 100
     scores = logits.sigmoid()

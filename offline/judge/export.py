@@ -34,7 +34,9 @@ class _Graph:
         """An int8 table with a scale for each row."""
         values = table.detach().float().cpu().numpy()
         scales = np.abs(values).max(1, keepdims=True).clip(1e-8) / 127
-        rows = self.add("Cast", self.add("Gather", np.round(values / scales).astype(np.int8), ids), to=TensorProto.FLOAT)
+        rows = self.add(
+            "Cast", self.add("Gather", np.round(values / scales).astype(np.int8), ids), to=TensorProto.FLOAT
+        )
         return self.add("Mul", rows, self.add("Gather", scales, ids))
 
     def model(self, inputs: dict[str, list[Any]], output: str, shape: list[Any]) -> onnx.ModelProto:
@@ -58,7 +60,9 @@ def export_encoder(rater: Any, scale: np.ndarray, shift: np.ndarray, path: Path)
         return graph.add("SkipLayerNormalization", *operands, domain=_FUSED, epsilon=config.layer_norm_eps)
 
     def project(value: str, skip: str, block: Any) -> str:
-        return add_and_normalise(graph.add("MatMul", value, block.dense.weight.T), skip, block.LayerNorm, block.dense.bias)
+        return add_and_normalise(
+            graph.add("MatMul", value, block.dense.weight.T), skip, block.LayerNorm, block.dense.bias
+        )
 
     length = graph.add("Shape", "ids", start=1)
     positions = graph.add("Slice", embeddings.position_embeddings.weight[:128], [0], length)
@@ -75,7 +79,9 @@ def export_encoder(rater: Any, scale: np.ndarray, shift: np.ndarray, path: Path)
     total = graph.add("ReduceSum", graph.add("Mul", state, own), [1], keepdims=0)
     pooled = graph.add("Div", total, graph.add("ReduceSum", own, [1], keepdims=0))
     head = graph.add("Einsum", pooled, rater.head.weight, equation="bh,oh->bo")  # not MatMul: it stays in float
-    logits = graph.add("Add", graph.add("Mul", graph.add("Add", head, rater.head.bias), np.float32(scale)), np.float32(shift))
+    logits = graph.add(
+        "Add", graph.add("Mul", graph.add("Add", head, rater.head.bias), np.float32(scale)), np.float32(shift)
+    )
     scores = graph.add("Mul", graph.add("Sigmoid", logits), np.float32(100))
     logging.disable(logging.WARNING)  # it advises a pre-processing step that this graph has no need of
     quantize_dynamic(

@@ -23,19 +23,22 @@ class Labelled:
     form: str = ""
 
 
+def label_of(row: Row) -> Labelled | None:
+    """From `label` or `score`, or from both of `ingroup` and `outgroup`. None if the row is unrated."""
+    overall, label, ingroup, outgroup = (_number(row, name) for name in ("score", "label", "ingroup", "outgroup"))
+    overall = overall if label is None else label
+    if ingroup is None or outgroup is None or overall not in (None, max(ingroup, outgroup)):
+        ingroup = outgroup = None
+    else:
+        overall = max(ingroup, outgroup)
+    if overall is None or not row.text.strip():
+        return None
+    notes = (str(row.values.get(name) or "") for name in ("topic", "form"))
+    return Labelled(row.text, row.string("context"), overall, ingroup, outgroup, *notes)
+
+
 def read_labels(path: Path) -> list[Labelled]:
-    """Rows with `text` and either `score` (or `label`) or both of `ingroup` and `outgroup`. Unrated rows are skipped."""
-    labelled = []
-    for row in read_rows(path):
-        overall, label, ingroup, outgroup = (_number(row, name) for name in ("score", "label", "ingroup", "outgroup"))
-        overall = overall if label is None else label
-        if ingroup is None or outgroup is None or overall not in (None, max(ingroup, outgroup)):
-            ingroup = outgroup = None
-        else:
-            overall = max(ingroup, outgroup)
-        if overall is not None and row.text.strip():
-            notes = (str(row.values.get(name) or "") for name in ("topic", "form"))
-            labelled.append(Labelled(row.text, row.string("context"), overall, ingroup, outgroup, *notes))
+    labelled = [label for row in read_rows(path) if (label := label_of(row))]
     if not labelled:
         raise UsvtError(f"{path} has no rated rows. Give each a 'score' from 0 to 100, or 'ingroup' and 'outgroup'.")
     return labelled

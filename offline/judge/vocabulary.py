@@ -35,8 +35,9 @@ def tie_groups(base: Tokenizer, embeddings: torch.Tensor) -> bytes:
     _, *paragraphs = GROUPS.read_text("utf-8").split("\n\n")
     for number, paragraph in enumerate(paragraphs):
         words, shared = paragraph.split(), vocabulary.pop(f"[unused{number}]")
+        pieces = base.encode(paragraph, add_special_tokens=False).ids
         with torch.no_grad():
-            known = embeddings[[vocabulary[word] for word in words if word in vocabulary]]
+            known = embeddings[[vocabulary[word] for word in words if word in vocabulary] or pieces]
             embeddings[shared] = known.mean(0) * known.norm(dim=1).mean() / known.mean(0).norm()
         vocabulary.update(dict.fromkeys(words, shared))
     return orjson.dumps(spec)

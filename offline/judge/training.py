@@ -1,0 +1,125 @@
+"""The whole recipe for the built-in judge, from labelled sentences to a folder of weights."""
+
+import hashlib
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import orjson
+import torch
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from ...backends import UsvtError
+from ...backends.progress import track
+from ...guardrail.builtin import FORMAT, Encoder, Screen, relevant_context
+from ...guardrail.cleaning import clean
+from ...guardrail.rubric import DEFAULT_THRESHOLD
+from ...guardrail.verdict import Passage
+from .augment import Augmenter
+from .corpus import Corpus, Example
+from .encoder_training import Rater, fit
+from .export import export_encoder, export_screen
+from .labels import DATA, read_labels
+from .screen_training import ScreenModel, fit_screen
+
+_FLAGS_KEPT = 0.997
+_HELD_OUT_EVERY = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    base: str = "sentence-transformers/all-MiniLM-L12-v2"
+    epochs: int = 3
+    learning_rate: float = 1.5e-4
+    seed: int = 0
+    limit: int | None = None  # examples of each kind, for a trial run
+
+
+def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
+    """Each stage leaves its result in a work folder, so a killed run goes on from there."""
+    random = Random(recipe.seed)
+    torch.manual_seed(recipe.seed)
+    if recipe.limit:
+        corpus = Corpus(*(random.sample(rows, min(len(rows), recipe.limit)) for rows in vars(corpus).values()))
+    work = out / f"unfinished-{hashlib.sha256(repr((corpus, recipe)).encode()).hexdigest()[:12]}"
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        rater = Rater(recipe.base)
+    except OSError as error:
+        raise UsvtError(f"Cannot load the encoder {recipe.base}: {str(error).splitlines()[0]}") from None
+    augment = Augmenter(corpus.everyday, (DATA / "everyday_prompts.txt").read_text("utf-8").splitlines(), random)
+    epochs = [[augment(example) for example in epoch] for epoch in plan_epochs(corpus, recipe.epochs, random)]
+    fit(rater, epochs, recipe.learning_rate, work / "checkpoint.pt")
+    export_encoder(rater, *calibration(rater, recipe.limit), work / "encoder.onnx")
+    screen = distil_screen(rater, corpus, augment, work)
+    (work / "tokenizer.json").write_bytes(rater.tokenizer_json)
+    counts = {kind: len(rows) for kind, rows in vars(corpus).items()}
+    (work / "judge.json").write_bytes(
+        orjson.dumps({"format": FORMAT, "recipe": asdict(recipe), "examples": counts, "screen": screen})
+    )
+    for name in ("encoder.onnx", "screen.onnx", "tokenizer.json", "judge.json"):
+        (work / name).replace(out / name)
+    shutil.rmtree(work)
+
+
+def plan_epochs(corpus: Corpus, count: int, random: Random) -> list[list[Example]]:
+    """Scored sentences come every epoch. Coarse public labels come mostly first, so the rubric has the last word."""
+
+    def share(rows: list[Example], fraction: float) -> list[Example]:
+        return random.sample(rows, int(len(rows) * fraction))
+
+    return [
+        corpus.scored + share(corpus.everyday, 0.2) + share(corpus.bounded, 1 / (1 + 2 * epoch))
+        for epoch in range(count)
+    ]
+
+
+def calibration(rater: Rater, limit: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """A scale and a shift for each side's logit, which minimise the absolute error on the dev split."""
+    dev = read_labels(DATA / "dev.tsv")[:: 10 if limit else 1]
+    logits = rater.logits([Passage(clean(row.text), clean(row.context)) for row in dev])
+    sides = np.array([(row.ingroup, row.outgroup) for row in dev])
+
+    def error(values: np.ndarray) -> float:
+        scores = 100 * expit(logits * values[:2] + values[2:])
+        return float(np.abs(scores.max(1) - sides.max(1)).mean() + np.abs(scores - sides).mean())
+
+    best = minimize(error, [1, 1, 0, 0], method="Powell", bounds=[(0.7, 1.5)] * 2 + [(-1, 1)] * 2).x
+    return best[:2], best[2:]
+
+
+def distil_screen(rater: Rater, corpus: Corpus, augment: Augmenter, work: Path) -> dict:
+    """Trains the screen on the exported encoder's own scores, and sets its cut-off on sentences held out from that."""
+    unlabelled = Random(0).sample(corpus.unlabelled, min(len(corpus.unlabelled), len(corpus.scored)))
+    passages = [Passage(row.text, row.context) for row in corpus.scored + corpus.everyday] + unlabelled
+    texts = [rater.tokens(passage.text) for passage in passages]
+    sides = _encoder_scores(rater, passages, texts, work)
+    flagged = sides.max(1) >= DEFAULT_THRESHOLD
+    learn = [place for place in range(len(texts)) if place % _HELD_OUT_EVERY]
+    padded = [place for place in learn if flagged[place]][::3]
+    model = ScreenModel(rater.bert.embeddings.word_embeddings.weight)
+    fit_screen(
+        model,
+        [texts[place] for place in learn] + [rater.tokens(augment.padded(passages[place].text)) for place in padded],
+        sides[learn + padded],
+    )
+    export_screen(model.project(model.words), model.window, work / "screen.onnx")
+    head = {"weights": model.head().tolist(), "bias": model.bias.tolist()}
+    risks = Screen(work / "screen.onnx", head).rate(texts[::_HELD_OUT_EVERY])[flagged[::_HELD_OUT_EVERY], 0]
+    return {**head, "settle_below": float(np.quantile(risks, 1 - _FLAGS_KEPT)) if len(risks) else 0.0}
+
+
+def _encoder_scores(rater: Rater, passages: list[Passage], texts: list[list[int]], work: Path) -> np.ndarray:
+    """The screen sees no context, so it learns the higher of a sentence's scores with and without it."""
+    saved = work / "scores.npy"
+    if not saved.exists():
+        encoder, scores = Encoder(work / "encoder.onnx"), []
+        for passage, text in track(list(zip(passages, texts, strict=True)), "Scoring for the screen"):
+            contexts = {"", relevant_context(passage)}
+            scores.append(np.max([encoder.rate(text, rater.tokens(context)) for context in contexts], axis=0))
+        np.save(work / "scores.part.npy", scores)
+        (work / "scores.part.npy").replace(saved)
+    return np.load(saved)
