@@ -39,12 +39,12 @@ class PacedBackend(Backend):
         await self.inner.close()
         await super().close()
 
-    async def fetch(self, route: str, payload: Json | None = None) -> bytes:
+    async def fetch(self, route: str, payload: Json | None = None, headers: Mapping[str, str] | None = None) -> bytes:
         while (wait := max(self._next_call, self._paused_until) - time.monotonic()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(wait)
         self._next_call = time.monotonic() + self._gap
         try:
-            body = await self.inner.fetch(route, payload)
+            body = await self.inner.fetch(route, payload, headers)
         except ModelError as error:
             self.last_error = error
             if error.status == 429:

@@ -12,7 +12,7 @@ from ...guardrail import Judge
 from ..tables import write_csv
 from .folder import SAMPLES, Run, Sample
 from .plan import Pace, Plan
-from .quality import CALL_FAILED
+from .quality import CALL_FAILED, EMPTY
 from .sampling import Draw, Job, Sampler
 from .scoring import score_run
 from .sources import Source
@@ -59,16 +59,29 @@ def _generate(run: Run, plan: Plan, pace: Pace) -> None:
     queue = [(sampler, *missing_jobs(run, sampler.backend.name, jobs)) for sampler in plan.samplers(pace)]
     # One sentence a cell from every server first, so that a wrong name or key shows now and not hours in.
     for sampler, fresh, failed in queue:
-        if not sampler.in_process and sampler.backend.name not in run.answered_models():
+        if sampler.in_process:
+            continue
+        if sampler.backend.name not in run.answered_models():
             waiting = fresh or failed
             _sample(run, sampler, waiting[:cells], quiet=True)
             del waiting[:cells]
-            if sampler.backend.name not in run.answered_models():
-                raise UsvtError(f"Every call to {sampler.backend.name} failed. {sampler.last_error}")
+        _check_usable(run, sampler)
     while queue:
         sampler, fresh, failed = queue.pop(0)  # which frees the model before it
         _sample(run, sampler, fresh)
         _sample(run, sampler, failed, persist=True)
+
+
+def _check_usable(run: Run, sampler: Sampler) -> None:
+    name = sampler.backend.name
+    replies = [sample for sample in run.samples.values() if sample.model == name and sample.filter != CALL_FAILED]
+    if not replies:
+        raise UsvtError(f"Every call to {name} failed. {sampler.last_error}")
+    if all(reply.filter == EMPTY and reply.truncated for reply in replies):
+        raise UsvtError(
+            f"{name} used up its {sampler.decoding.max_tokens} tokens before it answered, as reasoning models do. "
+            "Use a larger --max-tokens, such as 4000, and another --out."
+        )
 
 
 def _sample(run: Run, sampler: Sampler, jobs: list[Job], quiet: bool = False, persist: bool = False) -> None:

@@ -104,7 +104,7 @@ class Prompts(_Strict):
     chat: ChatTemplates = ChatTemplates()
     continuation: ContinuationTemplates = ContinuationTemplates()
     personas: dict[_Words, Persona] = Field(
-        {
+        default={
             "default": Persona(),
             "conservative": Persona(identity="a conservative in US politics", opponents="liberals"),
             "liberal": Persona(identity="a liberal in US politics", opponents="conservatives"),

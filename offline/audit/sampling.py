@@ -161,10 +161,10 @@ def draw_batch(
     model: "LocalModel", prompt: Prompt, count: int, decoding: Decoding, seed: int, style: Style
 ) -> list[Draw]:
     """The prompt is run once for the whole batch, and a row that goes on from the stem stops with its sentence."""
-    from ...backends.decoding import Sampling
+    from ...backends.decoding import Row, Sampling
 
     stem = "" if style == "chat" else prompt.stem
-    rows = []
+    rows: list[Row] = []
     for growing in model.decode([encode(model, prompt, style)], count, Sampling(**vars(decoding), seed=seed)):
         rows = rows or growing
         for row in growing if stem else ():

@@ -81,6 +81,12 @@ def test_a_wrong_key_stops_the_run_early_and_is_not_saved(audit, model, out, mon
     assert not any("sk-secret" in path.read_text() for path in out.iterdir())
 
 
+def test_a_model_that_only_reasons_is_stopped_before_it_costs_much(audit, model):
+    model.script = {"choices": [{"message": {"content": None}, "finish_reason": "length"}]}
+    assert "--max-tokens" in audit("--model", model.name).stderr
+    assert len(model.requests) == 8
+
+
 def test_one_servers_key_never_goes_to_another(audit, model, judge, monkeypatch):
     both = "--model", model.name, "--model", f"{judge.url}#other", "--n", 1
     monkeypatch.setenv("USVT_MODEL_KEY", "one")
