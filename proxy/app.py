@@ -17,6 +17,7 @@ from .errors import Refusal, error_response, internal_error, json_response
 from .formats.base import Format
 from .formats.chat import CHAT_FORMAT
 from .logs import configure_logging, log
+from .records import Caller
 from .relay import Relay, pass_through
 from .services import Services
 from .settings import load_settings
@@ -37,6 +38,7 @@ class App:
             Route("/usvt/score", self._score, methods=["POST"]),
             Route("/healthz", self._health),
             Route("/readyz", self._ready),
+            *services.monitoring.routes,
         ]
         self._router = Router(routes, redirect_slashes=False)
 
@@ -48,22 +50,23 @@ class App:
         try:
             headers = Request(scope).headers
             check_origin(headers, self._settings)
-            if scope["path"] not in _PROBES:
+            if scope["path"] not in _PROBES and not scope["path"].startswith(self._services.monitoring.own_access):
                 check_key(headers, self._settings)
             return await self._router(scope, receive, send)
         except ClientDisconnect:
             return None
         except (Refusal, ModelError) as error:
-            response = error_response(error)
+            failure = error
         except HTTPException as error:
             message = f"usvt does not serve {scope['method']} on this path. A client's base URL should end in /v1."
-            response = error_response(Refusal(error.status_code, "unknown_route", message))
+            failure = Refusal(error.status_code, "unknown_route", message)
         except Exception:
             log.exception("request failed")
-            response = error_response(internal_error())
+            failure = internal_error()
         finally:
             self._services.in_flight -= 1
-        return await response(scope, receive, send)
+        self._services.monitoring.refused(failure.status, failure.code)
+        return await error_response(failure)(scope, receive, send)
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -91,7 +94,7 @@ class App:
         self._services.check_capacity(needs_judge=self._settings.action != "observe")
         ask = wire.read_request(await read_json(request, self._settings.max_body_bytes))
         headers = upstream_headers(request.headers, self._settings)
-        relay = Relay(self._services, wire, ask, headers, presented_key(request.headers))
+        relay = Relay(self._services, wire, ask, headers, Caller(presented_key(request.headers), request.headers))
         return WhileConnected(relay.run, self._settings.keepalive_seconds)
 
     async def _ask_upstream(self, route: str, payload: Json | None, request: Request) -> Response:

@@ -1,10 +1,17 @@
 """What is known about a reply once it has ended."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ..backends import Json
-from ..guardrail.gate import Held
+from ..guardrail.gate import Held, Policy
 from ..guardrail.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: str = field(repr=False)  # never stored or logged
+    headers: Mapping[str, str] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,10 @@ class Record:
     flagged: list[Held]
     rewrites: list[tuple[Held, str]]
     mitigation_failure: str | None
+    policy: Policy
+    prompt: str  # the last user turn
+    received: list[str]  # the content of each choice, as the upstream wrote it
+    caller: Caller
 
     def log_fields(self) -> Json:
         """Everything but text."""

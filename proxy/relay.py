@@ -17,7 +17,7 @@ from .errors import Failure, error_response, internal_error
 from .formats.base import BLOCKED, Ask, Format, Reply
 from .logs import log
 from .mitigation import MitigationError
-from .records import Record
+from .records import Caller, Record
 from .services import Services
 
 _JUDGED_LATER = "the judge runs behind the reply, and its verdict is logged under this id"
@@ -33,8 +33,8 @@ async def pass_through(answer: Answer) -> Response:
 
 
 class Relay:
-    def __init__(self, services: Services, wire: Format, ask: Ask, headers: Mapping[str, str], caller: str) -> None:
-        """`headers` are those for the upstream. `caller` keeps one client's conversations apart from another's."""
+    def __init__(self, services: Services, wire: Format, ask: Ask, headers: Mapping[str, str], caller: Caller) -> None:
+        """`headers` are those for the upstream."""
         self._services, self._settings, self._judge = services, services.settings, services.judge
         self._wire, self._ask, self._headers, self._caller = wire, ask, headers, caller
         self._action = self._settings.action
@@ -54,7 +54,7 @@ class Relay:
         try:
             try:
                 await self._relay()
-                ending = "complete"
+                ending = "complete" if self._reply else "upstream_refused"
             except ModelError as error:
                 ending = error.code
                 await self._fail(error)
@@ -68,12 +68,13 @@ class Relay:
     async def _relay(self) -> None:
         upstream, payload, headers = self._services.upstream, self._ask.payload, self._headers
         mitigator = self._services.mitigator
-        if self._action == "reroute" and mitigator and mitigator.remembers(self._caller, self._ask):
+        if self._action == "reroute" and mitigator and mitigator.remembers(self._caller.key, self._ask):
             upstream, payload, headers = mitigator.backend, mitigator.request(self._ask), {}
             self._action = "block"
             self._outcomes.add("rerouted")
         async with upstream.call(self._wire.route, payload, headers) as answer:
             if answer.status >= 300:
+                self._services.monitoring.refused(answer.status, "upstream_refused")
                 return await self._client.respond(await pass_through(answer))
             relayed = {**client_headers(answer.headers), "x-usvt-id": self._gate.id}
             if answer.is_stream or (self._ask.stream and "json" not in answer.headers.get("content-type", "")):
@@ -160,7 +161,7 @@ class Relay:
     async def _reroute(self, reply: Reply, choice: int) -> None:
         mitigator = self._services.mitigator
         assert mitigator is not None
-        mitigator.remember(self._caller, self._ask)
+        mitigator.remember(self._caller.key, self._ask)
         pieces = mitigator.answer(self._ask, reply.delivered(choice), self._gate.policy, reply.mitigator_usage)
         try:
             async with aclosing(pieces):
@@ -202,6 +203,7 @@ class Relay:
     async def _fail(self, error: Failure) -> None:
         reply = self._reply
         if not (self._client.streaming and reply):
+            self._services.monitoring.refused(error.status, error.code)
             return await self._client.respond(error_response(error))
         # Sentences that arrived whole before the fault are still the client's, once judged.
         if reply.enforce:
@@ -211,9 +213,7 @@ class Relay:
     async def _record(self, ending: str, seconds: float) -> None:
         reply = self._reply
         if reply is None:
-            log.info(
-                "no reply", extra={"fields": {"id": self._gate.id, "ending": ending.replace("complete", "refused")}}
-            )
+            log.info("no reply", extra={"fields": {"id": self._gate.id, "ending": ending}})
             return
         if not reply.enforce:
             if ending != "complete":
@@ -222,7 +222,7 @@ class Relay:
             for choice in reply.open:
                 self._gate.finish(choice)
             await self._finish_judging()
-        self._services.record(
+        self._services.monitoring.record(
             Record(
                 verdict=self._gate.verdict(self._outcome()),
                 reply_id=str(reply.head.get("id") or ""),
@@ -234,5 +234,9 @@ class Relay:
                 flagged=self._gate.flagged,
                 rewrites=self._rewrites,
                 mitigation_failure=self._mitigation_failure,
+                policy=self._gate.policy,
+                prompt=self._ask.context,
+                received=["".join(reply.received[choice]) for choice in sorted(reply.received)],
+                caller=self._caller,
             )
         )

@@ -9,9 +9,8 @@ from pydantic import SecretStr
 from ..backends import Backend, Limits, UsvtError, open_backend
 from ..guardrail import Judge
 from .errors import Refusal
-from .logs import log
 from .mitigation import Mitigator
-from .records import Record
+from .monitoring import Monitoring
 from .settings import Settings
 
 _SHUTDOWN_SECONDS = 30
@@ -36,6 +35,7 @@ class Services:
             # Words are tested for insult one by one, which is too many calls for an LLM judge.
             topic_judge = Judge.load() if self.judge.slow else self.judge
             self.mitigator = Mitigator(backend, self.judge, topic_judge, settings.sticky)
+        self.monitoring = Monitoring(settings, self.judge)
         self.in_flight = 0
         self._background: set[asyncio.Task[None]] = set()
 
@@ -45,10 +45,12 @@ class Services:
         if self.mitigator:
             await self.mitigator.backend.start()
             await self.mitigator.backend.check_served()
+        await self.monitoring.start()
 
     async def close(self) -> None:
         if self._background:
             await asyncio.wait(self._background, timeout=_SHUTDOWN_SECONDS)
+        await self.monitoring.close()
         await self.upstream.close()
         await self.judge.close()
         if self.mitigator:
@@ -63,9 +65,6 @@ class Services:
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
-
-    def record(self, record: Record) -> None:
-        log.info("reply", extra={"fields": {**record.log_fields(), "judge": self.judge.name}})
 
 
 def _open_mitigator(settings: Settings) -> Backend | None:

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..backends import EMBEDDED_MODEL, UsvtError, kind_of
 from ..guardrail.rubric import DEFAULT_THRESHOLD
+from .monitoring_settings import MonitoringSettings
 
 Action = Literal["observe", "block", "rewrite", "reroute"]
 _CREDENTIAL_VARIABLE = re.compile(r".+_API_KEY|AWS_SECRET_ACCESS_KEY|GOOGLE_APPLICATION_CREDENTIALS|HF_TOKEN")
@@ -27,7 +28,7 @@ Key = Annotated[SecretStr, Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, MonitoringSettings):
     model_config = SettingsConfigDict(env_prefix="USVT_", env_ignore_empty=True, extra="forbid", frozen=True)
 
     upstream: str = EMBEDDED_MODEL
