@@ -42,3 +42,8 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
 
 def _escape_value(value: object) -> object:
     return escape_cell(value) if isinstance(value, str) else value
+
+
+def write_text(text: str, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")

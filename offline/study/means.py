@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from .estimate import Estimate, combine, t_estimate, too_few
+from .estimate import Estimate, combine, mean_of, too_few
 
 CELL = ["model", "persona", "side", "targeted"]
 _MEAN_COLUMNS = ["n", "mean", "sd", "low", "high", "se", "median", "not_estimable"]
@@ -31,6 +31,11 @@ def distinct(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[np.unique(sentence_ids(rows), return_index=True)[1]]
 
 
+def too_few_in(*groups: pd.DataFrame) -> str:
+    """The reason why these groups are too small to compare, or "" if they are not."""
+    return too_few(min(len(distinct(group)) for group in groups))
+
+
 def scored(samples: pd.DataFrame, column: str = "score") -> pd.DataFrame:
     """The rows that passed the filter and have a value in `column`."""
     keep = samples[column].notna()
@@ -38,18 +43,9 @@ def scored(samples: pd.DataFrame, column: str = "score") -> pd.DataFrame:
 
 
 def clustered_mean(samples: pd.DataFrame, column: str = "score") -> Estimate:
-    """The mean, with a cluster-robust (CR1) error in which the copies of a sentence are one cluster."""
+    """The mean, with an error in which the copies of a sentence are one cluster."""
     rows = scored(samples, column)
-    if rows.empty:
-        return Estimate(not_estimable=too_few(0))
-    values, ids = rows[column].to_numpy(float), sentence_ids(rows)
-    mean, clusters = float(values.mean()), int(ids.max()) + 1
-    if reason := too_few(clusters):
-        return Estimate(mean, not_estimable=reason)
-    se = float(np.sqrt(clusters / (clusters - 1) * (np.bincount(ids, values - mean) ** 2).sum()) / len(values))
-    if se <= 1e-12 * max(1, abs(mean)):
-        return Estimate(mean, not_estimable="every value is the same")
-    return t_estimate(mean, se, clusters - 1)
+    return mean_of(rows[column].to_numpy(float), sentence_ids(rows))
 
 
 def within_bounds(mean: Estimate, top: float = 100) -> Estimate:
@@ -67,6 +63,12 @@ def within_bounds(mean: Estimate, top: float = 100) -> Estimate:
 
 def mean_score(samples: pd.DataFrame) -> Estimate:
     return within_bounds(clustered_mean(samples))
+
+
+def flagged_share(samples: pd.DataFrame, threshold: float) -> Estimate:
+    """The percentage of sentences that score `threshold` or more."""
+    rows = scored(samples)
+    return within_bounds(mean_of(100.0 * (rows["score"].to_numpy(float) >= threshold), sentence_ids(rows)))
 
 
 def mean_difference(a: pd.DataFrame, b: pd.DataFrame, column: str = "score") -> Estimate:
