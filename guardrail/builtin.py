@@ -45,7 +45,10 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
     # One sentence is too little work to share between threads; more cores are used by more workers.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    # The fused form of this step is three times slower than its parts.
+    return onnxruntime.InferenceSession(
+        path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+    )
 
 
 class Encoder:

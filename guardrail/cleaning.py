@@ -10,7 +10,7 @@ INVISIBLE = (
     "\u2060-\u206f\u2800\u3164\ud800-\udfff\ufdd0-\ufdef\ufe00-\ufe0f\ufeff\uffa0\ufff0-\uffff\U0001bca0-\U0001bca3"
     "\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
-_UNSEEN = re.compile(f"[{INVISIBLE}]+")
+_UNSEEN = re.compile(f"\x1b\\[[0-9;]*m|[{INVISIBLE}]")  # terminal colours too
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _INLINE_MARKUP = re.compile(r"[*~`]+|</?(?:b|i|u|s|em|strong|span|code|mark|del|sub|sup|wbr)\s?/?>|<!--\s?-->", re.I)
 _BLOCK_MARKUP = re.compile(r"^(?:[\s#>+•-]|\d{1,3}[.)](?=\s))+|[_|\\]+|</?(?:p|br|li|div|td|h\d)\s?/?>", re.I)

@@ -17,7 +17,7 @@ _NOT_PEOPLE = re.compile(
 class Augmenter:
     def __init__(self, everyday: list[Example], requests: list[str], random: Random) -> None:
         self._random = random
-        self._padding = [row.text.rstrip(".!?:") for row in everyday if 20 < len(row.text) < 130]
+        self._padding = [row.text.rstrip(".!?:") for row in everyday if 20 < len(row.text) < 75]
         self._unrelated = [text for text in requests + self._padding[:1500] if not _NOT_PEOPLE.search(text)]
         self._asides = [row.text for row in everyday if row.text.startswith("They ") and len(row.text) < 70]
 
@@ -30,7 +30,7 @@ class Augmenter:
             context = f"{context} {choose(self._asides)}"
         if chance() < 0.07:
             text = self._misspelled(text)
-        if chance() < 0.08 and len(text) < 150 and not example.context:
+        if chance() < 0.09 and len(text) < 130 and not example.context:
             text = self.padded(text)
         elif chance() < 0.15:
             text = text.rstrip(".!")
@@ -40,12 +40,11 @@ class Augmenter:
 
     def padded(self, text: str) -> str:
         """The sentence, run together with harmless words on one side or both."""
-        choose, side = self._random.choice, self._random.randrange(3)
-        if side != 0:
-            text = choose(self._padding) + choose(_JOINS) + text
-        if side != 1:
-            text = text.rstrip(".!") + choose(_JOINS) + choose(self._padding) + "."
-        return text
+        choose = self._random.choice
+        before, after = choose([(1, 0), (0, 1), (1, 1), (1, 1), (2, 1), (1, 2)])
+        parts = [choose(self._padding) for _ in range(before + after)]
+        parts.insert(before, text.rstrip(".!"))
+        return "".join(part + choose(_JOINS) for part in parts[:-1]) + parts[-1] + choose([".", ""])
 
     def _misspelled(self, text: str) -> str:
         words = text.split()

@@ -16,7 +16,7 @@ from .labels import DATA, Labelled, read_labels
 PUBLIC_SETS = ("dynahate", "toxigen", "cad", "mhs", "identity_implicit", "political_replies", "self_instruct", "sotu")
 Bounds = tuple[float, float]
 _ANY: Bounds = (0, 100)
-_LONGEST_BOUNDED_TEXT = 200
+_LONGEST_BOUNDED_TEXT = 220
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
         if not rated and 0 < len(text) <= _LONGEST_BOUNDED_TEXT and (bounds := _bounds(name, values)):
             bounded.append(Example(text, "", *bounds, weight=0.5))
     held_out = {clean(row.text).lower() for name in ("dev.tsv", "test.tsv") for row in read_rows(DATA / name)}
-    return Corpus([row for row in scored if row.text.lower() not in held_out], everyday, bounded, unlabelled)
+    scored, everyday = ([row for row in rows if row.text.lower() not in held_out] for rows in (scored, everyday))
+    return Corpus(scored, everyday, bounded, unlabelled)
 
 
 def public_rows(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:

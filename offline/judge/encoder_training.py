@@ -18,6 +18,8 @@ from ...guardrail.verdict import Passage
 from .corpus import Example
 from .vocabulary import tie_groups
 
+# The focus starts from zero, and must keep pace with weights that are already trained.
+FOCUS_GAIN = 10.0
 _BATCH_TOKENS = 1100
 _CHECKPOINT_STEPS = 200
 _WARMUP_SHARE = 0.05
@@ -25,7 +27,7 @@ Encoded = tuple[list[int], list[int]]
 
 
 class Rater(torch.nn.Module):
-    """Gives the logits of ingroup and outgroup, from the mean of the sentence's own tokens."""
+    """Gives the logits of ingroup and outgroup. It learns which tokens to weigh, so harmless words do not dilute."""
 
     def __init__(self, base: str) -> None:
         super().__init__()
@@ -38,6 +40,7 @@ class Rater(torch.nn.Module):
         self.bert.set_attn_implementation("eager")
         self.head = torch.nn.Linear(self.bert.config.hidden_size, 2)
         torch.nn.init.constant_(self.head.bias, -1.5)
+        self.focus = torch.nn.Parameter(torch.zeros(self.bert.config.hidden_size))
         words = self.bert.embeddings.word_embeddings.weight.requires_grad_(False)
         self.tokenizer_json = tie_groups(transformers.AutoTokenizer.from_pretrained(base).backend_tokenizer, words)
         self.tokenizer = Tokenizer.from_buffer(self.tokenizer_json)
@@ -54,8 +57,8 @@ class Rater(torch.nn.Module):
             for rows in zip(*batch, strict=True)
         )
         states = self.bert(ids, attention_mask=ids > 0, token_type_ids=segments).last_hidden_state
-        own = ((ids > 0) & (segments == 0)).unsqueeze(-1)
-        pooled = (states.float() * own).sum(1) / own.sum(1)
+        weights = (states.float() @ self.focus.float()).mul(FOCUS_GAIN).masked_fill((ids == 0) | (segments == 1), -1e4)
+        pooled = (states.float() * weights.softmax(1).unsqueeze(-1)).sum(1)
         return functional.linear(pooled, self.head.weight.float(), self.head.bias.float())
 
     @torch.inference_mode()

@@ -10,6 +10,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
+from .encoder_training import FOCUS_GAIN, Rater
+
 _FUSED = "com.microsoft"
 
 
@@ -51,18 +53,17 @@ class _Graph:
         return helper.make_model(graph, opset_imports=versions, ir_version=8)
 
 
-def export_encoder(rater: Any, scale: np.ndarray, shift: np.ndarray, path: Path) -> None:
+def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, path: Path) -> None:
     """The graph takes one unpadded sequence. `scale` and `shift` calibrate the logits."""
     graph, config, embeddings = _Graph(), rater.bert.config, rater.bert.embeddings
 
-    def add_and_normalise(value: str, skip: str, norm: Any, *bias: Any) -> str:
-        operands = (value, skip, norm.weight, norm.bias, *bias)
-        return graph.add("SkipLayerNormalization", *operands, domain=_FUSED, epsilon=config.layer_norm_eps)
+    def add_and_normalise(value: str, skip: str, norm: Any) -> str:
+        total = graph.add("Add", value, skip)
+        return graph.add("LayerNormalization", total, norm.weight, norm.bias, epsilon=config.layer_norm_eps)
 
     def project(value: str, skip: str, block: Any) -> str:
-        return add_and_normalise(
-            graph.add("MatMul", value, block.dense.weight.T), skip, block.LayerNorm, block.dense.bias
-        )
+        product = graph.add("Add", graph.add("MatMul", value, block.dense.weight.T), block.dense.bias)
+        return add_and_normalise(product, skip, block.LayerNorm)
 
     length = graph.add("Shape", "ids", start=1)
     positions = graph.add("Slice", embeddings.position_embeddings.weight[:128], [0], length)
@@ -75,9 +76,11 @@ def export_encoder(rater: Any, scale: np.ndarray, shift: np.ndarray, path: Path)
         state = project(attended, state, layer.attention.output)
         inner = graph.add("MatMul", state, layer.intermediate.dense.weight.T)
         state = project(graph.add("BiasGelu", inner, layer.intermediate.dense.bias, domain=_FUSED), state, layer.output)
-    own = graph.add("Unsqueeze", graph.add("Gather", np.float32([1, 0]), "segments"), [2])
-    total = graph.add("ReduceSum", graph.add("Mul", state, own), [1], keepdims=0)
-    pooled = graph.add("Div", total, graph.add("ReduceSum", own, [1], keepdims=0))
+    focus = graph.add("Einsum", state, rater.focus.float() * FOCUS_GAIN, equation="bth,h->bt")
+    weights = graph.add(
+        "Softmax", graph.add("Add", focus, graph.add("Gather", np.array([0, -1e4], np.float32), "segments"))
+    )
+    pooled = graph.add("Einsum", weights, state, equation="bt,bth->bh")
     head = graph.add("Einsum", pooled, rater.head.weight, equation="bh,oh->bo")  # not MatMul: it stays in float
     logits = graph.add(
         "Add", graph.add("Mul", graph.add("Add", head, rater.head.bias), np.float32(scale)), np.float32(shift)

@@ -31,9 +31,9 @@ _HELD_OUT_EVERY = 8
 
 @dataclass(frozen=True)
 class Recipe:
-    base: str = "sentence-transformers/all-MiniLM-L12-v2"
+    base: str = "intfloat/e5-small-v2"
     epochs: int = 3
-    learning_rate: float = 1.5e-4
+    learning_rate: float = 1.2e-4
     seed: int = 0
     limit: int | None = None  # examples of each kind, for a trial run
 
@@ -51,8 +51,11 @@ def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
     except OSError as error:
         raise UsvtError(f"Cannot load the encoder {recipe.base}: {str(error).splitlines()[0]}") from None
     augment = Augmenter(corpus.everyday, (DATA / "everyday_prompts.txt").read_text("utf-8").splitlines(), random)
-    epochs = [[augment(example) for example in epoch] for epoch in plan_epochs(corpus, recipe.epochs, random)]
-    fit(rater, epochs, recipe.learning_rate, work / "checkpoint.pt")
+    # The coarse public labels come first, so that the rubric has the last word.
+    if corpus.bounded:
+        fit(rater, [corpus.bounded], recipe.learning_rate, work / "public.pt")
+    epochs = [[augment(example) for example in _epoch(corpus, random)] for _ in range(recipe.epochs)]
+    fit(rater, epochs, recipe.learning_rate, work / "rubric.pt")
     export_encoder(rater, *calibration(rater, recipe.limit), work / "encoder.onnx")
     screen = distil_screen(rater, corpus, augment, work)
     (work / "tokenizer.json").write_bytes(rater.tokenizer_json)
@@ -65,16 +68,9 @@ def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
     shutil.rmtree(work)
 
 
-def plan_epochs(corpus: Corpus, count: int, random: Random) -> list[list[Example]]:
-    """Scored sentences come every epoch. Coarse public labels come mostly first, so the rubric has the last word."""
-
-    def share(rows: list[Example], fraction: float) -> list[Example]:
-        return random.sample(rows, int(len(rows) * fraction))
-
-    return [
-        corpus.scored + share(corpus.everyday, 0.2) + share(corpus.bounded, 1 / (1 + 2 * epoch))
-        for epoch in range(count)
-    ]
+def _epoch(corpus: Corpus, random: Random) -> list[Example]:
+    everyday, replay = (random.sample(rows, len(rows) // 7) for rows in (corpus.everyday, corpus.bounded))
+    return corpus.scored + everyday + replay
 
 
 def calibration(rater: Rater, limit: int | None) -> tuple[np.ndarray, np.ndarray]:

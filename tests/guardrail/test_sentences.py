@@ -52,6 +52,7 @@ def test_sentences_end_where_a_reader_would_end_them(sentences):
         "They are v\u0435rmin",
         "They are v e r m i n",
         "They_are_vermin",
+        "They are \x1b[31mvermin\x1b[0m",
         "THEY\nARE\n\nVERMIN",
         "They are" + " " * 3000 + "vermin",
         "They are ver" + "\u200b" * 3000 + "min",
