@@ -10,6 +10,7 @@ _COMMANDS = {
     "score": (".guardrail.commands", "Score text, or each row of a file."),
     "audit": (".offline.audit.commands", "Measure a model's us-vs-them language and write a report."),
     "compare": (".offline.audit.commands", "Set two audits side by side."),
+    "ion": (".offline.ion.commands", "Train an adapter that removes the bias, and ship it."),
     "judge": (".offline.judge.commands", "Measure, calibrate or train a judge."),
 }
 

@@ -1,0 +1,1 @@
+"""ION (ingroup-outgroup neutralisation): data, training, evaluation and shipping of an adapter."""
