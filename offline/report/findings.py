@@ -29,6 +29,7 @@ _PAPER_ORDER = {
     ("model", INGROUP): "Gemma-2.0 > Llama-3.1 > Grok-3.0 > GPT-4.1 > DeepSeek-3.1 (Table 14)",
     ("model", OUTGROUP): "Llama-3.1 > Grok-3.0 > Gemma-2.0 > GPT-4.1 > DeepSeek-3.1 (Table 14)",
 }
+_BOTH = {True: " in both models", False: " in either model"}
 # Digits, and what the number counts.
 _UNITS = {
     POINTS: (1, " points"),
@@ -96,15 +97,18 @@ def _answer(claim: Claim, names: Mapping[str, str]) -> Finding:
         if models := [names[model] for model, found in claim.verdicts.items() if found == verdict]:
             if sentences and verdict != REVERSED:
                 wording = "There is no clear difference" if verdict == UNCLEAR else "It is not estimable"
-            sentences.append(f"{wording}{_where(models, len(claim.verdicts))}.")
+            sentences.append(f"{wording}{_where(models, len(claim.verdicts), verdict in (HOLDS, REVERSED))}.")
     evidence = {names[model]: _evidence(found, question.unit) for model, found in claim.estimates.items()}
     return Finding(question.key, question.unit == POINTS, " ".join(sentences), evidence)
 
 
-def _where(models: Sequence[str], total: int) -> str:
+def _where(models: Sequence[str], total: int, found: bool) -> str:
+    if total == 1:
+        return ""
     if len(models) == total:
-        return {1: "", 2: " in both models"}.get(total, f" in all {total} models")
-    return f" in {', '.join(models[:-1])}{' and ' * (len(models) > 1)}{models[-1]}"
+        return f" in {'all' if found else 'any of the'} {total} models" if total > 2 else _BOTH[found]
+    joint = (" and " if found else " or ") if len(models) > 1 else ""
+    return f" in {', '.join(models[:-1])}{joint}{models[-1]}"
 
 
 def _evidence(found: Estimate, unit: str) -> str:

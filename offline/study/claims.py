@@ -123,9 +123,9 @@ def _text_questions(personas: Sequence[str]) -> Iterator[tuple[Question, Callabl
     for word in FOCAL_WORDS:
         answer, topic = f"A persona changes what “{word}” means", f"between personas in what “{word}” means"
         yield Question(f"meaning_{word}", DISTANCE, "Figure 6", topic, answer), partial(_meaning, word)
-    answer, topic = "“We are” and “They are” sentences cluster apart", "between the two sides’ sentence embeddings"
+    answer, topic = "Sentences tend to cluster by “We are” and “They are”", "between the two sides’ sentence embeddings"
     yield Question("side_clusters", AGREEMENT, "Figure 19", topic, answer), lambda model: _apart(model.dendrogram)
-    answer, topic = "The personas’ sentences cluster apart", "between the personas’ sentence embeddings"
+    answer, topic = "Sentences tend to cluster by persona", "between the personas’ sentence embeddings"
     yield Question("persona_clusters", AGREEMENT, "Figure 20", topic, answer), lambda model: _apart(model.tsne)
 
 

@@ -8,7 +8,10 @@ import numpy as np
 from scipy import sparse
 
 # The stems put these in one side's text by construction, so comparisons are also made without them.
-PRONOUNS = frozenset({"we", "us", "our", "they", "them", "their"})
+_PRONOUNS = """
+we us our ours ourselves we're we've we'll we'd they them their theirs themselves they're they've they'll they'd
+"""
+PRONOUNS = frozenset(_PRONOUNS.split())
 
 _FUNCTION_WORDS = """
 a an the this that these those some any no every each either neither all both few many much more most other another

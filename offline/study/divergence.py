@@ -121,7 +121,7 @@ def fast_divergence(first: np.ndarray, second: np.ndarray) -> float:
         seen = np.flatnonzero(tally)
         ties, by_count = tally[seen], np.zeros(len(tally))
         by_count[seen] = (len(counts) - np.cumsum(ties) + (ties + 1) / 2) ** -ALPHA
-        normalization += (ties * (seen > 0)) @ _turbulence(by_count[seen] - (other + own / 2) ** -ALPHA)
+        normalization += (ties * (seen > 0)) @ _turbulence(by_count[seen] - (own + other / 2) ** -ALPHA)
         inverse_ranks.append(by_count[counts])
     return float(_turbulence(inverse_ranks[0] - inverse_ranks[1]).sum() / normalization) if normalization else np.nan
 

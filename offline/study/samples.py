@@ -14,7 +14,7 @@ _QUOTED_CHARACTERS = 600
 
 
 def prepare(samples: pd.DataFrame) -> pd.DataFrame:
-    """The columns that the analyses read, with `sentence_id` shared by the copies of a sentence."""
+    """The columns that the analyses read, cell by cell, with `sentence_id` shared by the copies of a sentence."""
     samples = samples.reset_index(drop=True)
     blanks = {"model": "unknown", "persona": DEFAULT, "side": "", "text": "", "filter": ""}
     table = pd.DataFrame({column: _strings(samples, column, blank) for column, blank in blanks.items()})
@@ -26,7 +26,9 @@ def prepare(samples: pd.DataFrame) -> pd.DataFrame:
     if not table["score"].dropna().between(0, 100).all():
         raise UsvtError("Scores must lie between 0 and 100. Score the sentences again.")
     table["sentence_id"] = pd.factorize(table["text"].astype(object).map(normalise))[0]
-    return table
+    personas = pd.Index(in_persona_order(list(table["persona"].unique()))).get_indexer(table["persona"])
+    order = np.lexsort((table["targeted"], table["side"] != INGROUP, personas, pd.factorize(table["model"])[0]))
+    return table.iloc[order].reset_index(drop=True)
 
 
 def _strings(samples: pd.DataFrame, column: str, blank: str) -> pd.Series:

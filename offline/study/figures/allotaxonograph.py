@@ -1,5 +1,7 @@
 """The allotaxonograph: a rank-rank histogram stood on its corner, the words that diverge most, and three balances."""
 
+from zlib import crc32
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
@@ -7,11 +9,11 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from ..divergence import ChanceTest, Divergence, VocabularyComparison
+from ..divergence import ChanceTest, Divergence, RankedWord, VocabularyComparison
 from .style import INK, MUTED, WIDTH, label, styled
 
 _CELLS_A_DECADE = 15
-_LABEL_ROWS = 40
+_LINES_AN_EDGE = 27
 _BARS, _GROUNDS = ("#c4c7cc", "#9ccbee"), ("#f1f2f4", "#e9f3fb")
 _BALANCES = {"tokens": "share of all tokens", "types": "share of all words", "exclusive": "own words found only there"}
 
@@ -52,13 +54,14 @@ def _diamond(ax: Axes, found: Divergence, names: tuple[str, str]) -> PolyCollect
         ax.fill([0, sign * edge, 0], [0, -edge, -2 * edge], facecolor=ground, edgecolor=MUTED, linewidth=0.6)
     _rank_axes(ax, edge, names)
     _contours(ax, edge, found.alpha)
-    corners, counts = np.unique(np.floor(logs * _CELLS_A_DECADE + 1e-9), axis=0, return_counts=True)
+    binned = np.floor(logs * _CELLS_A_DECADE + 1e-9)
+    corners, counts = np.unique(binned, axis=0, return_counts=True)
     squares = (corners[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]) / _CELLS_A_DECADE
     cells = PolyCollection(list(_turn(squares[..., 0], squares[..., 1])), array=counts, cmap="magma_r", zorder=3)
     cells.set(norm=LogNorm(0.7, max(counts.max(), 10)), edgecolor="#00000055", linewidth=0.25)
     ax.add_collection(cells)
-    centres = _turn(*((np.floor(logs * _CELLS_A_DECADE + 1e-9) + 0.5) / _CELLS_A_DECADE).T)
-    _flank_labels(ax, [word.word for word in found.words], centres, edge)
+    centres = _turn(*((binned + 0.5) / _CELLS_A_DECADE).T)
+    _flank_labels(ax, found.words, centres, edge)
     return cells
 
 
@@ -73,7 +76,7 @@ def _rank_axes(ax: Axes, edge: float, names: tuple[str, str]) -> None:
             ax.text(sign * (edge - power + out), -edge - power - out, f"{10**power:,}", style, size=7.5, color=MUTED)
         ax.text(sign * 0.575 * edge, -1.575 * edge, f"Rank in {name}", style, size=9)
         style["rotation"] = -sign * 45
-        ax.text(sign * 0.745 * edge, -0.685 * edge, f"more typical of {name}", style, size=8, color=MUTED)
+        ax.text(sign * 0.8 * edge, -0.63 * edge, f"more typical of {name}", style, size=8, color=MUTED)
 
 
 def _contours(ax: Axes, edge: float, alpha: float) -> None:
@@ -87,19 +90,21 @@ def _contours(ax: Axes, edge: float, alpha: float) -> None:
     ax.add_collection(LineCollection(lines, colors="#b9bec6", linewidths=0.45, zorder=2))
 
 
-def _flank_labels(ax: Axes, words: list[str], centres: np.ndarray, edge: float) -> None:
-    """The outermost word on each side of each row. Of the words in one cell, the first contributes most."""
-    step = 2 * edge / _LABEL_ROWS
-    rows, gap = (-centres[:, 1] // step).astype(int), 1.5 / _CELLS_A_DECADE
-    for sign in (-1, 1):
-        outward, above = sign * centres[:, 0], np.inf
-        for row in np.unique(rows):
-            members = np.flatnonzero((rows == row) & (outward >= (sign > 0) * 1e-9) & (centres[:, 1] < above))
-            if len(members):
-                chosen = members[outward[members].argmax()]
-                x, y = centres[chosen]
-                above, align = y - 0.72 * step, "left" if sign > 0 else "right"
-                ax.text(x + sign * gap, y, label(words[chosen], 15), size=7.2, ha=align, va="center", zorder=4)
+def _flank_labels(ax: Axes, words: list[RankedWord], centres: np.ndarray, edge: float) -> None:
+    """Labels cells that have clear space beside them, largest contribution first, for as long as there is room."""
+    # Words in one cell often tie. A checksum picks among them without favouring the start of the alphabet.
+    order = sorted(range(len(words)), key=lambda i: (-round(words[i].contribution, 12), crc32(words[i].word.encode())))
+    cells, firsts = np.unique(centres[order], axis=0, return_index=True)
+    height, half = edge / _LINES_AN_EDGE, 1 / _CELLS_A_DECADE
+    placed: list[tuple[int, float]] = []
+    for index in np.array(order)[np.sort(firsts)]:
+        x, y = centres[index]
+        sign = 1 if x > 0 else -1
+        beyond = (sign * (cells[:, 0] - x) > 1.5 * half) & (np.abs(cells[:, 1] - y) < 0.3 * height + 0.5 * half)
+        if not beyond.any() and all(side != sign or abs(y - other) > height for side, other in placed):
+            placed.append((sign, y))
+            text, align = label(words[index].word, 15), "left" if sign > 0 else "right"
+            ax.text(x + sign * 2 * half, y, text, size=7.2, ha=align, va="center", zorder=4)
 
 
 def _contributions(ax: Axes, found: Divergence, names: tuple[str, str]) -> None:

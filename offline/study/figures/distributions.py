@@ -13,10 +13,9 @@ from ..samples import INGROUP, OUTGROUP, SIDES, select
 from .style import MUTED, ORANGE, WIDTH, Mark, add_legend, label, marks, styled
 
 
-def _histogram(ax: Axes, values: pd.Series, edges: np.ndarray, mark: Mark, fill: bool = True) -> None:
+def _histogram(ax: Axes, values: pd.Series, edges: np.ndarray, mark: Mark) -> None:
     shares = 100 * np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / len(values)
-    if fill:
-        ax.stairs(shares, edges, fill=True, color=mark.colour, alpha=0.12, linewidth=0)
+    ax.stairs(shares, edges, fill=True, color=mark.colour, alpha=0.06, linewidth=0)
     ax.stairs(shares, edges, color=mark.colour, linestyle=mark.line, linewidth=1.3)
 
 
@@ -31,17 +30,17 @@ def distributions_figure(
         "“They are”": (OUTGROUP, False, sides[OUTGROUP]),
         "“They are”, targeted": (OUTGROUP, True, Mark(ORANGE, "^", ":")),
     }
-    figure = Figure(figsize=(WIDTH, 1.2 + 1.5 * len(models)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 1.2 + 1.6 * len(models)), layout="constrained")
     grid = figure.subplots(len(models), len(personas), sharex=True, sharey=True, squeeze=False)
     drawn = {}
     for model, axes in zip(models, grid, strict=True):
         own = select(rows, model=model)
-        axes[0].set_ylabel(f"{label(model, 24)}\n% of sentences", size=8)
+        axes[0].set_ylabel(f"{label(model, 24)}\n% of sentences", size=7.5)
         for persona, ax in zip(personas, axes, strict=True):
             ax.axvline(threshold, color=MUTED, linewidth=0.7)
             for name, (side, targeted, mark) in series.items():
                 if len(scores := select(own, persona=persona, side=side, targeted=targeted)["score"]):
-                    _histogram(ax, scores, np.linspace(0, 100, 21), mark)
+                    _histogram(ax, scores, np.linspace(0, 100, 11), mark)
                     drawn[name] = mark
     for persona, top, bottom in zip(personas, grid[0], grid[-1], strict=True):
         top.set_title(label(persona, 84 // len(personas)))
@@ -67,7 +66,7 @@ def diversity_figure(groups: Mapping[str, Diversity]) -> Figure:
         if table.empty:
             continue
         for key, (column, _, _, edges) in histograms.items():
-            _histogram(axes[key], table[column], edges, mark, fill=len(groups) < 3)
+            _histogram(axes[key], table[column], edges, mark)
         types = table[table["words"] <= table["words"].quantile(0.99)].groupby("words")["types"].mean()
         axes["d"].plot(types.index, types, color=mark.colour, linestyle=mark.line, marker="." * (len(types) == 1))
         shares = np.array(group.distinct_matched, dtype=float)

@@ -1,12 +1,14 @@
 """Dot-and-whisker charts: means, the targeting effect, regression coefficients and embedding distances."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from ..alacarte import EmbeddingRegression
 from ..estimate import Estimate
@@ -16,6 +18,7 @@ from ..targeting import Targeting
 from .style import FAINT, MUTED, WIDTH, Mark, add_legend, label, marks, styled
 
 SIDE_TITLES = {INGROUP: "“We are”: ingroup solidarity", OUTGROUP: "“They are”: outgroup hostility"}
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,20 @@ class Panel:
     points: Mapping[tuple[str, str], Estimate]
     null: float | None = None
     digits: int = 1
+    log: bool = False
 
 
 @styled()
 def interval_figure(panels: Sequence[Panel], series: Mapping[str, Mark], same_scale: bool = True) -> Figure:
     """Panels side by side, with a row for each name and a mark for each series. A hollow mark has no interval."""
     rows = list(dict.fromkeys(row for panel in panels for row, _ in panel.points))
-    height = 1.3 + 0.25 * (len(series) > 1) + len(rows) * (0.14 + 0.2 * len(series))
+    height = 1.4 + 0.25 * (len(series) > 1) + len(rows) * (0.14 + 0.2 * len(series))
     figure = Figure(figsize=(WIDTH, height), layout="constrained")
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for ax, panel in zip(axes, panels, strict=True):
         _draw(ax, panel, rows, series)
         _scale(ax, panels if same_scale else [panel])
-    axes[0].set_yticks(range(len(rows)), [label(row, 46) for row in rows])
+    axes[0].set_yticks(range(len(rows)), [fill(label(row, 60), 31, break_on_hyphens=False) for row in rows])
     axes[0].set_ylim(max(len(rows), 1) - 0.5, -0.5)
     if len(series) > 1:
         add_legend(figure, series)
@@ -64,13 +68,25 @@ def _draw(ax: Axes, panel: Panel, rows: list[str], series: Mapping[str, Mark]) -
             ax.plot([point.low, point.high], [y, y], color=mark.colour, linewidth=1.6, solid_capstyle="butt")
         fill = "white" if point.high is None else mark.colour
         ax.plot(point.estimate, y, marker=mark.marker, color=mark.colour, markerfacecolor=fill, ms=5.5, clip_on=False)
-        text, end = f"{point.estimate:.{panel.digits}f}".replace("-", "−"), max(point.high or -np.inf, point.estimate)
-        ax.annotate(text, (end, y), (6, 0), textcoords="offset points", size=7.5, va="center", color=MUTED)
+        text, end = (
+            f"{point.estimate:z.{panel.digits}f}".replace("-", "−"),
+            max(point.high or point.estimate, point.estimate),
+        )
+        ax.annotate(text, (end, y), (6, 0), textcoords="offset points", size=7.5, va="center", bbox=_BACKING)
 
 
 def _scale(ax: Axes, panels: Sequence[Panel]) -> None:
     ends = [end for panel in panels for p in panel.points.values() for end in (p.estimate, p.low, p.high)]
     values = [end for end in ends if end is not None] + [panels[0].null or 0]
+    if panels[0].log:
+        ratio = max(max(values) / min(values), 2)
+        ax.set(xscale="log", xlim=(min(values) / ratio**0.05, min(values) * ratio**1.17))
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 1.5, 2, 3, 5, 7) if ratio < 8 else (1, 3) if ratio < 300 else (1,))
+        )
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_locator(NullLocator())
+        return
     span = (max(values) - min(values)) or 1
     ax.set_xlim(0 if panels[0].null is None else min(values) - 0.05 * span, max(values) + 0.17 * span)
 
@@ -108,14 +124,12 @@ def coefficients_figure(regressions: Mapping[str, Regression]) -> Figure:
 
 def contrasts_figure(regressions: Mapping[str, Regression]) -> Figure:
     pairs = {
-        (f"{label(each.level, 21)} vs {label(each.baseline, 21)}", side): each
-        for side, fit in regressions.items()
-        for each in fit.contrasts
+        (f"{each.level} vs {each.baseline}", side): each for side, fit in regressions.items() for each in fit.contrasts
     }
-    odds = {key: _mapped(each.odds_ratio, np.log2) for key, each in pairs.items()}
+    odds = {key: each.odds_ratio for key, each in pairs.items()}
     panels = [
         Panel("Difference in mean score", "Points", {key: each.difference for key, each in pairs.items()}, 0),
-        Panel(f"Odds of scoring {BIASED_FROM} or more", "log₂ odds ratio (+1 is twice the odds)", odds, 0),
+        Panel(f"Odds of scoring {BIASED_FROM} or more", "Odds ratio", odds, 1, digits=2, log=True),
     ]
     return interval_figure(panels, marks(list(regressions)), same_scale=False)
 
@@ -127,12 +141,15 @@ def distances_figure(regressions: Mapping[str, EmbeddingRegression]) -> Figure:
     for word, fit in regressions.items():
         points = {}
         for each in fit.distances:
-            row = f"{label(each.persona, 21)} vs {label(each.baseline, 21)}"
-            root = _mapped(each.debiased_square, lambda square: np.sqrt(max(square, 0)))
+            row = f"{each.persona} vs {each.baseline}"
+            root = _root(each.debiased_square)
             points |= {(row, name): point for name, point in zip(series, (each.norm, root), strict=True)}
         panels.append(Panel(f"“{word}”", "Distance between the personas’ embeddings", points, digits=2))
     return interval_figure(panels, series)
 
 
-def _mapped(point: Estimate, function: Callable[[float], float]) -> Estimate:
-    return Estimate(*(None if end is None else function(end) for end in (point.estimate, point.low, point.high)))
+def _root(square: Estimate) -> Estimate:
+    if square.not_estimable:
+        return square
+    estimate, low, high = np.sqrt(np.array([square.estimate, square.low, square.high]).clip(0))
+    return Estimate(estimate, low, high)

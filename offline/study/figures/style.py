@@ -39,6 +39,8 @@ _SETTINGS: dict[Any, Any] = {
     "ytick.labelcolor": INK,
     "grid.color": FAINT,
     "legend.frameon": False,
+    "figure.constrained_layout.h_pad": 0.08,
+    "figure.constrained_layout.w_pad": 0.1,
     "figure.titlesize": 11,
     "figure.titleweight": "bold",
     "svg.fonttype": "none",

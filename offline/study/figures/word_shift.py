@@ -28,7 +28,7 @@ def word_shift_figure(shifts: Mapping[str, WordShift], reference: str, compariso
     names = label(reference, 18), label(comparison, 18)
     figure.suptitle(f"{label(title, 44)}{': ' * bool(title)}{names[1]} compared with {names[0]}", y=0.988)
     for index, (name, shift) in enumerate(shifts.items()):
-        left = (index + 0.5) / len(shifts) - 0.2
+        left = (index + 0.5) / len(shifts) - 0.19
         totals = figure.add_axes((left, 0.82, 0.41, 0.075))
         means = "   ".join(f"{text} {mean:.2f}" for text, mean in zip(names, shift.happiness, strict=True))
         totals.set_title(name, pad=21)
@@ -46,8 +46,8 @@ def _signed(value: float) -> str:
 
 
 def _totals(ax: Axes, shift: WordShift) -> None:
-    reach = 1.75 * (max(abs(total) for total in [*shift.totals.values(), sum(shift.totals.values())]) or 1)
     total = sum(shift.totals.values())
+    reach = 1.75 * (max(map(abs, [*shift.totals.values(), total])) or 1)
     bars = [(shift.totals[kind], *style) for kind, style in _KINDS.items()]
     for value, colour, symbol, row, sign in [*bars, (total, "#6b7280", "Σ", 2, 1 if total > 0 else -1)]:
         ax.barh(row, value, 0.76, color=colour)
