@@ -69,10 +69,9 @@ class _PinnedBackend(LocalBackend):
 
 def open_adapted(adapter: Path, limits: Limits | None = None, model: str | None = None) -> Backend:
     """The adapter on its own base model, or on `model`, such as a copy of that base in a folder."""
-    base = Base.of_adapter(adapter)
-    if model in (None, base.spelling):
-        return base.open(limits, adapter)
-    return open_backend(str(model), limits, adapter=adapter)
+    if model is None or model == f"hf:{read_config(adapter).get('base_model_name_or_path')}":
+        return Base.of_adapter(adapter).open(limits, adapter)
+    return open_backend(model, limits, adapter=adapter)
 
 
 def read_config(folder: Path) -> Json:

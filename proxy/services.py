@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from pydantic import SecretStr
 
-from ..backends import Backend, Limits, UsvtError, open_backend
+from ..adapters import Bundle
+from ..backends import Backend, Limits, open_backend
 from ..guardrail import Judge
 from .errors import Refusal
 from .mitigation import Mitigator
 from .monitoring import Monitoring
+from .routing import Routing
 from .settings import Settings
 
 _SHUTDOWN_SECONDS = 30
@@ -28,8 +31,7 @@ class Services:
             other_languages=settings.other_languages,
             limits=Limits(concurrency=64, timeout=settings.judge_timeout, retries=1),
         )
-        limits = Limits(settings.max_concurrent, settings.reply_timeout)
-        self.upstream = open_backend(settings.upstream, limits, _reveal(settings.upstream_key))
+        self.routing = Routing(settings)
         self.mitigator: Mitigator | None = None
         if backend := _open_mitigator(settings):
             # Words are tested for insult one by one, which is too many calls for an LLM judge.
@@ -37,21 +39,28 @@ class Services:
             self.mitigator = Mitigator(backend, self.judge, topic_judge, settings.sticky)
         self.monitoring = Monitoring(settings, self.judge)
         self.in_flight = 0
+        self.closing = asyncio.Event()
         self._background: set[asyncio.Task[None]] = set()
+
+    def upstreams(self) -> list[Backend]:
+        return self.routing.backends
 
     async def start(self) -> None:
         await self.judge.start()
-        await self.upstream.start()
+        for upstream in self.upstreams():
+            await upstream.start()
         if self.mitigator:
             await self.mitigator.backend.start()
             await self.mitigator.backend.check_served()
         await self.monitoring.start()
 
     async def close(self) -> None:
+        self.closing.set()
         if self._background:
             await asyncio.wait(self._background, timeout=_SHUTDOWN_SECONDS)
         await self.monitoring.close()
-        await self.upstream.close()
+        for upstream in self.upstreams():
+            await upstream.close()
         await self.judge.close()
         if self.mitigator:
             await self.mitigator.backend.close()
@@ -60,6 +69,11 @@ class Services:
         """Refuses at once, before the upstream is paid for a reply that would only wait."""
         if self.in_flight > self.settings.max_concurrent or (needs_judge and self.judge.busy):
             raise Refusal(503, "overloaded", "The proxy is at capacity. Retry shortly, or add workers.", retry_after=1)
+
+    async def pause(self, seconds: float) -> None:
+        """For background work, which must not hold up a shutdown."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.closing.wait(), seconds)
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -70,7 +84,7 @@ class Services:
 def _open_mitigator(settings: Settings) -> Backend | None:
     limits = Limits(settings.max_concurrent, settings.mitigator_timeout, retries=1)
     if settings.adapter:
-        raise UsvtError("Adapters are not served yet.")
+        return Bundle.open(settings.adapter).as_mitigator(limits, settings.mitigator)
     return open_backend(settings.mitigator, limits, _reveal(settings.mitigator_key)) if settings.mitigator else None
 
 

@@ -53,7 +53,7 @@ class _Number(click.FloatRange):
     metavar="MODEL",
     help="As --model, for a server's model that has no chat template.",
 )
-@click.option("--adapter", metavar="BUNDLE", help="Sample the hf: model with this adapter on.")
+@click.option("--adapter", metavar="BUNDLE", help="Sample this bundle, or builtin, on its base model or on --model.")
 @click.option(
     "--from",
     "source",
@@ -201,18 +201,21 @@ def _resolve(context: click.Context, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plan(options: dict[str, Any], prompts: "Prompts") -> "Plan":
-    from .plan import Plan, find_adapter
+    from ...adapters import Base, find_adapter
+    from .plan import Plan
 
+    adapter = None if options["adapter"] is None else find_adapter(options["adapter"])
     base_models = options["base_models"]
     return Plan(
-        models=(*options["models"], *(m for m in base_models if m not in options["models"])) or (EMBEDDED_MODEL,),
+        models=(*options["models"], *(m for m in base_models if m not in options["models"]))
+        or (Base.of_adapter(adapter).spelling if adapter else EMBEDDED_MODEL,),
         n=options["n"],
         prompts=prompts,
         decoding=Decoding(**{name: options[name] for name in vars(Decoding())}),
         seed=options["seed"],
         prefill=options["prefill"],
         base_models=base_models,
-        adapter=None if options["adapter"] is None else find_adapter(options["adapter"]),
+        adapter=adapter,
     )
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from yarl import URL
 
+from ...adapters.local import ADAPTER_FILES, open_adapted
 from ...backends import Json, Limits, UsvtError, kind_of, open_backend
 from .prompts import Prompts
 from .sampling import BATCH_SIZE, Decoding, Job, Sampler
 
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja")
 
 
@@ -47,7 +47,9 @@ class Plan:
         """Loads and connects nothing yet."""
         samplers = [
             Sampler(
-                open_backend(model, pace.limits, self._key(model), self.adapter),
+                open_adapted(self.adapter, pace.limits, model)
+                if self.adapter
+                else open_backend(model, pace.limits, self._key(model)),
                 self.decoding,
                 self.seed,
                 prefill=self.prefill,
@@ -89,13 +91,6 @@ class Plan:
             "seed": self.seed,
             "n": self.n,
         }
-
-
-def find_adapter(spelling: str) -> Path:
-    folder = Path(spelling).expanduser()
-    if missing := [name for name in ADAPTER_FILES if not (folder / name).is_file()]:
-        raise UsvtError(f"{folder} has no {missing[0]}. Name the folder of an adapter bundle.")
-    return folder
 
 
 def digest(files: Iterable[Path]) -> str:
