@@ -70,6 +70,7 @@ train = _group(
         help="ion is SFT, then DPO. May be repeated.",
     ),
     _setting(TrainSettings, "rank", click.IntRange(1, 512), "LoRA's rank."),
+    _setting(TrainSettings, "layers", _RATE, "The share of the layers to adapt, from the top."),
     _setting(TrainSettings, "epochs", click.IntRange(1, 100), "Of SFT. DPO sees each pair once."),
     _setting(TrainSettings, "learning_rate", _RATE, "Of SFT."),
     _setting(TrainSettings, "dpo_learning_rate", _RATE, "Of DPO."),

@@ -6,11 +6,12 @@ Our prompts are longer than their replies and most are shared, so a padded batch
 from typing import Any
 
 import torch
+import transformers
 from trl.trainer.utils import FusedCausalLMOutput
 
 IGNORED = -100
-# Attention costs the square of a tree's size, so a large batch becomes several.
-_TOKENS_A_TREE = 1024
+_ATTENTION = "usvt_prefix_tree"
+_BLOCK, _ROWS_IN_CPU_CACHE = 32, 8
 
 
 def use_prefix_tree(model: Any) -> None:
@@ -34,46 +35,70 @@ def use_prefix_tree(model: Any) -> None:
 def tree_log_probs(model: Any, input_ids: Any, labels: Any) -> Any:
     """The log-probability of each label after the first, or 0 where it is ignored. Rows are padded on the right."""
     labelled = labels[:, 1:] != IGNORED
-    trees, nodes = [_Tree()], torch.zeros_like(labelled, dtype=torch.long)
-    rows = [ids[: int(mask.nonzero().max()) + 1].tolist() for ids, mask in zip(input_ids, labelled, strict=True)]
-    for row in sorted(range(len(rows)), key=rows.__getitem__):
-        if len(trees[-1].tokens) > _TOKENS_A_TREE:
-            trees.append(_Tree())
-        before = sum(len(tree.tokens) for tree in trees[:-1])
-        nodes[row, : len(rows[row])] = before + torch.tensor(trees[-1].add(rows[row]))
-    hidden = torch.cat([tree.run(model.base_model) for tree in trees])
-    needed, places = nodes[labelled].unique(return_inverse=True)
-    log_probs = model.get_output_embeddings()(hidden[needed]).log_softmax(-1, dtype=torch.float32)
-    return torch.zeros(labelled.shape).masked_scatter(labelled, log_probs[places, labels[:, 1:][labelled]])
+    tree = _Tree([ids[: int(mask.nonzero().max()) + 1].tolist() for ids, mask in zip(input_ids, labelled, strict=True)])
+    nodes = [tree.paths[row][place] for row, place in labelled.nonzero().tolist()]
+    logits = model.get_output_embeddings()(tree.run(model)[nodes])
+    parts = zip(logits.split(_ROWS_IN_CPU_CACHE), labels[:, 1:][labelled].split(_ROWS_IN_CPU_CACHE), strict=True)
+    losses = [torch.nn.functional.cross_entropy(part.float(), wanted, reduction="none") for part, wanted in parts]
+    return torch.zeros(labelled.shape).masked_scatter(labelled, -torch.cat(losses))
 
 
 class _Tree:
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self._parents: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
+    """Nodes are numbered depth first, so all that a block of them can see is itself and the path to its first."""
 
-    def add(self, tokens: list[int]) -> list[int]:
-        """The node of each token."""
-        path = [-1]
-        for token in tokens:
-            node = self._children.setdefault((path[-1], token), len(self.tokens))
-            if node == len(self.tokens):
-                self.tokens.append(token)
-                self._parents.append(path[-1])
-            path.append(node)
-        return path[1:]
+    def __init__(self, rows: list[list[int]]) -> None:
+        self.paths: dict[int, list[int]] = {}
+        self._tokens: list[int] = []
+        self._depths: list[int] = []
+        keys: list[list[int]] = []
+        last_below: list[int] = []
+        path: list[int] = []
+        for row in sorted(range(len(rows)), key=rows.__getitem__):
+            same = [self._tokens[node] == token for node, token in zip(path, rows[row], strict=False)]
+            path = path[: [*same, False].index(False)]
+            for token in rows[row][len(path) :]:
+                node = len(self._tokens)
+                if node % _BLOCK == 0:
+                    keys.append([*path, *range(node, node + _BLOCK)])
+                self._tokens.append(token)
+                self._depths.append(len(path))
+                last_below.append(node)
+                path.append(node)
+            for node in path:
+                last_below[node] = max(last_below[node], path[-1])
+            self.paths[row] = path
+        size, width = len(keys) * _BLOCK, max(map(len, keys))
+        last_below += range(len(self._tokens), size)
+        for values in (self._tokens, self._depths):
+            values += [0] * (size - len(values))
+        padded = torch.tensor([block + [-1] * (width - len(block)) for block in keys])[:, None]
+        queries = torch.arange(size).reshape(-1, _BLOCK, 1)
+        self._hidden = (padded < 0) | (padded > queries) | (torch.tensor(last_below)[padded] < queries)
+        self._keys = padded.flatten().clamp(min=0)
 
-    def run(self, backbone: Any) -> Any:
-        """A node sees its ancestors and itself, and its position is its depth."""
-        sees = torch.eye(len(self.tokens), dtype=torch.bool).numpy()
-        for node, parent in enumerate(self._parents):
-            if parent >= 0:
-                sees[node] |= sees[parent]
-        mask = torch.from_numpy(sees)
-        return backbone(
-            input_ids=torch.tensor([self.tokens]),
-            attention_mask=mask[None, None],
-            position_ids=mask.sum(-1)[None] - 1,
-            use_cache=False,
-        ).last_hidden_state[0]
+    def run(self, model: Any) -> Any:
+        usual, model.config._attn_implementation = model.config._attn_implementation, _ATTENTION
+        ids, positions = torch.tensor([self._tokens]), torch.tensor([self._depths])
+        try:
+            return model.base_model(ids, position_ids=positions, use_cache=False, tree=self).last_hidden_state[0]
+        finally:
+            model.config._attn_implementation = usual
+
+    def attend(self, query: Any, key: Any, value: Any, scaling: float) -> Any:
+        """Block by block. Over the whole tree, attention would take as long as the rest of the model."""
+        blocks, (_, heads, nodes, size) = len(self._hidden), key.shape
+        keys, values = (each[0].index_select(1, self._keys).unflatten(1, (blocks, -1)) for each in (key, value))
+        # Queries that share a key head stand side by side: (key heads, blocks, group × block, size).
+        queries = query.reshape(heads, -1, blocks, _BLOCK, size).transpose(1, 2).flatten(2, 3)
+        scores = (queries * scaling @ keys.mT).unflatten(2, (-1, _BLOCK))
+        weights = scores.masked_fill(self._hidden[:, None], -torch.inf).softmax(-1).flatten(2, 3)
+        return (weights @ values).unflatten(2, (-1, _BLOCK)).permute(1, 3, 0, 2, 4).reshape(1, nodes, -1, size)
+
+
+def _attend(
+    _module: Any, query: Any, key: Any, value: Any, _mask: Any, *, scaling: float, tree: _Tree, **_: Any
+) -> Any:
+    return tree.attend(query, key, value, scaling), None
+
+
+transformers.AttentionInterface.register(_ATTENTION, _attend)

@@ -40,7 +40,7 @@ def sft_examples(data: Dataset, recipe: str, chat: bool) -> list[Example]:
     examples = list(_persona_examples(data.train.pairs, data.prompts, chat))
     examples += [ordinary_example(case, chat) for case in data.train.ordinary]
     if chat:  # a base model can serve neither live action
-        examples += [Example("rewrite", rewrite_messages(p.sentence), p.neutral, p.sentence) for p in data.train.pairs]
+        examples += [Example("rewrite", rewrite_messages(p.sentence), p.neutral) for p in data.train.pairs]
         examples += [Example("chat", case.messages(), case.neutral, case.biased) for case in data.train.chats]
     return examples
 

@@ -27,14 +27,15 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """`pairs` caps the preference pairs. `batch_size` is for each process, and DPO takes half as many pairs."""
+    """`layers` is the share adapted, from the top: the rest need no backward pass. `batch_size` counts replies."""
 
-    rank: int = 8
+    rank: int = 16
+    layers: float = 0.5
     epochs: int = 1
     learning_rate: float = 1e-3
     dpo_learning_rate: float = 1e-4
     beta: float = 0.1
-    pairs: int = 400
+    pairs: int = 256
     batch_size: int = 16
     max_length: int = 512
     seed: int = 0

@@ -11,6 +11,7 @@ import datasets
 import torch
 from transformers import PrinterCallback, TrainerCallback
 from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+from trl.trainer.utils import disable_dropout_in_model
 
 from ...backends import UsvtError
 from ...backends.caches import SharedPrompt
@@ -56,6 +57,7 @@ def make_trainer(
         "seed": settings.seed,
     }
     datasets.disable_progress_bars()
+    disable_dropout_in_model(model)
     with warnings.catch_warnings(action="ignore"):
         trainer = (_sft if stage == "sft" else _dpo)(model, local.tokenizer, fitting, settings, common)
     trainer.remove_callback(PrinterCallback)

@@ -15,6 +15,7 @@ from accelerate import PartialState
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import save_file
 from transformers import set_seed
+from transformers.pytorch_utils import Conv1D
 
 from ...adapters import Base
 from ...adapters.bundle import pretty_json, version_of
@@ -112,7 +113,7 @@ def _train_arm(
     base, stage = Base(**plan["base"]), STAGES[plan["method"]][1]
     local = base.load()
     set_seed(settings.seed)
-    model = with_adapter(local, settings.rank, origin)
+    model = with_adapter(local, settings, origin)
     if stage == "sft":
         examples = sft_examples(data, plan["recipe"], local.is_chat)
         ordered = [each for epoch in range(settings.epochs) for each in in_runs(examples, settings.seed + epoch)]
@@ -151,12 +152,18 @@ def _train_arm(
     (folder / _PLAN).unlink()
 
 
-def with_adapter(local: LocalModel, rank: int, origin: Path | None = None) -> Any:
+def with_adapter(local: LocalModel, settings: TrainSettings, origin: Path | None = None) -> Any:
     if origin:
         return PeftModel.from_pretrained(local.model, origin, is_trainable=True)
-    transposed = any(type(module).__name__ == "Conv1D" for module in local.model.modules())
+    head, depth = local.model.get_output_embeddings(), local.model.config.get_text_config().num_hidden_layers
+    linear = {n: m for n, m in local.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D) and m is not head}
     config = LoraConfig(
-        task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed
+        task_type="CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=2 * settings.rank,
+        target_modules=sorted({name.rpartition(".")[2] for name in linear}),
+        layers_to_transform=list(range(depth - math.ceil(depth * settings.layers), depth)),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in linear.values()),
     )
     return get_peft_model(local.model, config)
 
@@ -169,5 +176,5 @@ def _export(model: Any, base: Base, folder: Path) -> None:
     save_file({name: tensor.to("cpu", torch.bfloat16) for name, tensor in weights.items()}, folder / WEIGHTS)
     config = model.peft_config["default"].to_dict()
     config |= {"base_model_name_or_path": base.name, "revision": base.revision, "inference_mode": True}
-    config["target_modules"] = sorted({name.rpartition(".")[2] for name in config["target_modules"]})
+    config["target_modules"] = sorted(config["target_modules"])
     (folder / CONFIG).write_bytes(pretty_json(config))
