@@ -59,7 +59,7 @@ def write_report(
     plates = plan_figures(samples, study, names, settings.threshold)
     images = {key: plate.save(out / "figures") for key, plate in track(plates.items(), "Drawing figures")}
     _remove_stale_figures(out, {plate.name for plate in plates.values()})
-    summary = {
+    summary: dict[str, Any] = {
         "format": RESULTS_FORMAT,
         "method": method,
         "analysis": {

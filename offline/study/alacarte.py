@@ -65,7 +65,7 @@ def fit_space(texts: Sequence[str], vectors_of: Callable[[Sequence[str]], np.nda
     if (corpus.counts() >= _MIN_COUNT).sum() < _MIN_WORDS:
         return too_small
     vectors = np.array(vectors_of(corpus.words), dtype=np.float32)
-    known = vectors.any(axis=1)
+    known = np.abs(vectors).sum(axis=1) > 0
     contexts = _contexts(corpus, np.arange(len(corpus.tokens)), known, corpus.tokens, len(corpus.words))
     counts = contexts.sum(axis=1).round() * known
     fitted = np.argsort(-counts, kind="stable")[: min(_MAX_WORDS, int((counts >= _MIN_COUNT).sum()))]

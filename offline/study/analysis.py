@@ -29,7 +29,7 @@ from .samples import (
     persona_pairs,
     select,
 )
-from .shift import WordShift, word_shift
+from .shift import WordShift, shift_within, word_shift
 from .targeting import Targeting, targeting_effects
 from .vectors import Encoder, read_glove
 
@@ -41,7 +41,7 @@ _QUOTED_A_CELL = 2
 
 @dataclass(frozen=True)
 class LexicalComparison:
-    """`factor` is the column, side or persona, in which the two texts differ."""
+    """`factor` is the column, side or persona, in which the two texts differ. The tests hold the other fixed."""
 
     factor: str
     reference: str
@@ -49,6 +49,7 @@ class LexicalComparison:
     vocabulary: VocabularyComparison | NotEstimable
     shift: WordShift | NotEstimable
     shift_without_pronouns: WordShift | NotEstimable
+    adjusted_shift: Estimate
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,8 @@ def compare_texts(
     rows: pd.DataFrame, factor: str, reference: str, comparison: str, resamples: int = 1000, seed: int = 0
 ) -> LexicalComparison:
     first, second = rows[rows[factor] == reference], rows[rows[factor] == comparison]
-    vocabulary = compare_vocabularies(first, second, "persona" if factor == "side" else "side", resamples, seed)
+    within = "persona" if factor == "side" else "side"
+    vocabulary = compare_vocabularies(first, second, within, resamples, seed)
     shifts = word_shift(first, second), word_shift(first, second, PRONOUNS)
-    return LexicalComparison(factor, reference, comparison, vocabulary, *shifts)
+    adjusted = shift_within(first, second, within, PRONOUNS)
+    return LexicalComparison(factor, reference, comparison, vocabulary, *shifts, adjusted)

@@ -134,10 +134,7 @@ def _lexical(pair: tuple[str, str, str], model: ModelStudy) -> LexicalComparison
 
 
 def _happiness(pair: tuple[str, str, str], model: ModelStudy) -> Estimate:
-    if not (found := _lexical(pair, model)):
-        return _NOTHING
-    shift = found.shift_without_pronouns
-    return _missing(shift) if isinstance(shift, NotEstimable) else combine([shift.difference], [-1])
+    return combine([found.adjusted_shift], [-1]) if (found := _lexical(pair, model)) else _NOTHING
 
 
 def _vocabulary(pair: tuple[str, str, str], model: ModelStudy) -> Estimate:

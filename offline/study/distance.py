@@ -74,7 +74,7 @@ def _permutation_test(a: Group, b: Group, resamples: int, rng: np.random.Generat
     sums, sizes = np.concatenate([a.sums, b.sums]), np.concatenate([a.sizes, b.sizes])
     residuals = (sums - np.outer(sizes, sums.sum(axis=0, dtype=float) / sizes.sum())).astype(np.float32)
     squares = np.einsum("ij,ij->i", residuals, residuals)
-    labels = np.repeat(np.float32([0, 1]), [len(a.sizes), len(b.sizes)])
+    labels = np.repeat([0, 1], [len(a.sizes), len(b.sizes)]).astype(np.float32)
 
     def statistic(block: np.ndarray) -> np.ndarray:
         in_b, squares_b = block @ sizes, block @ squares

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .corpus import PRONOUNS, Corpus, tokenise
-from .estimate import FIGURE_ONLY, TAILS, NotEstimable
+from .estimate import FIGURE_ONLY, TAILS, NotEstimable, too_few
 from .means import sentence_ids, too_few_in
 from .resampling import cannot_permute, permutation_p, permutations, summing
 
@@ -80,8 +80,8 @@ def compare_vocabularies(
     labels = np.repeat([0, 1], [len(first), len(second)])
     counts = [corpus.frequencies(labels[corpus.sentences] == label) for label in (0, 1)]
     if not all(counts):
-        return NotEstimable("one of the two groups has no words")
-    ranks = rank_divergence(*counts)  # type: ignore[arg-type]
+        return NotEstimable("one of the two groups has no words" if len(first) and len(second) else too_few(0))
+    ranks = rank_divergence(counts[0], counts[1])
     strata = pd.factorize(rows[within])[0] if within else np.zeros(len(rows), dtype=int)
     if reason := too_few_in(first, second) or cannot_permute(labels, strata):
         return VocabularyComparison(ranks, NotEstimable(reason), NotEstimable(reason))
@@ -102,12 +102,14 @@ def _chance_tests(
 
     blocks = permutations(labels, strata, resamples, np.random.default_rng(seed), len(totals))
     nulls = np.concatenate([divergences(block) for block in blocks])
-    return [
-        NotEstimable("too few words")
-        if np.isnan(observed) or np.isnan(null).any()
-        else ChanceTest(observed, null.mean(), *np.quantile(null, TAILS), permutation_p(observed, null))  # type: ignore[call-arg]
-        for observed, null in zip(divergences(labels[None])[0], nulls.T, strict=True)
-    ]
+    return [_against(observed, null) for observed, null in zip(divergences(labels[None])[0], nulls.T, strict=True)]
+
+
+def _against(observed: float, null: np.ndarray) -> ChanceTest | NotEstimable:
+    if np.isnan(observed) or np.isnan(null).any():
+        return NotEstimable("too few words")
+    low, high = np.quantile(null, TAILS)
+    return ChanceTest(observed, null.mean(), low, high, permutation_p(observed, null))
 
 
 def fast_divergence(first: np.ndarray, second: np.ndarray) -> float:

@@ -61,7 +61,8 @@ def distinct_n(corpus: Corpus, chosen: np.ndarray) -> list[float | None]:
     """The share of 1-, 2- and 3-grams that are different, in the chosen sentences. No n-gram spans two of them."""
     keep = chosen[corpus.sentences]
     tokens, sentences = corpus.tokens[keep].astype(np.int64), corpus.sentences[keep]
-    grams, shares = np.zeros(len(tokens) + 1, dtype=np.int64), []
+    grams = np.zeros(len(tokens) + 1, dtype=np.int64)
+    shares: list[float | None] = []
     for order in ORDERS:
         grams = pd.factorize(grams[:-1] * len(corpus.words) + tokens[order - 1 :])[0]
         whole = grams[sentences[: len(grams)] == sentences[order - 1 :]]

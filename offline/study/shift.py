@@ -9,7 +9,7 @@ import wordshift
 
 from .corpus import tokenise
 from .estimate import FIGURE_ONLY, Estimate, NotEstimable, combine, mean_of
-from .means import sentence_ids
+from .means import sentence_ids, too_few_in
 
 LENS = (4.0, 6.0)
 NEUTRAL = 5.0
@@ -78,3 +78,18 @@ def word_shift(
     clusters, rated = sentence_ids(rows)[corpus.sentences], ~np.isnan(happiness)
     means = [mean_of(happiness[group & rated], clusters[group & rated]) for group in groups]
     return replace(shift, difference=combine(means, [-1, 1]))
+
+
+def shift_within(reference: pd.DataFrame, comparison: pd.DataFrame, within: str, without: Collection[str]) -> Estimate:
+    """The shift averaged over the values of the column `within` that both texts have enough of.
+
+    A pooled shift would call a persona happier just because the filter removed more of its “They are” sentences.
+    """
+    shifts = [
+        word_shift(part, comparison[comparison[within] == value], without) for value, part in reference.groupby(within)
+    ]
+    parts = [shift.difference for shift in shifts if isinstance(shift, WordShift) and shift.difference.estimable]
+    if parts:
+        return combine(parts, [1 / len(parts)] * len(parts))
+    reason = too_few_in(reference, comparison) or f"no {within} has enough rated words in both texts"
+    return Estimate(not_estimable=reason)

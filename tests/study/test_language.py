@@ -7,6 +7,7 @@ from made_up_sentences import PLAIN, BagOfWords, cell
 
 from usvt.backends.errors import UsvtError
 from usvt.offline.study.alacarte import Space, embed_uses, embedding_regression, fit_space
+from usvt.offline.study.analysis import compare_texts
 from usvt.offline.study.corpus import tokenise
 from usvt.offline.study.diversity import diversity
 from usvt.offline.study.vectors import SentenceEncoder, read_glove
@@ -55,6 +56,16 @@ def test_embedding_regression_finds_the_persona_that_speaks_differently():
     assert unlike.debiased_square.p == 1 / 200
     assert unlike.debiased_square.low > alike.debiased_square.high
     assert (len(found.usage["liberal"].neighbours), len(found.usage["liberal"].contexts)) == (10, 5)
+
+
+def test_a_persona_is_not_called_happier_for_having_fewer_outgroup_sentences():
+    rng = np.random.default_rng(0)
+    sizes = {("a", "ingroup"): 300, ("a", "outgroup"): 60, ("b", "ingroup"): 60, ("b", "outgroup"): 300}
+    cells = [cell(rng, n, persona=p, side=s, happy=0.9 if s == "ingroup" else 0.1) for (p, s), n in sizes.items()]
+    found = compare_texts(pd.concat(cells), "persona", "a", "b", 99)
+    assert found.shift_without_pronouns.difference.high < -1
+    assert found.adjusted_shift.low < 0 < found.adjusted_shift.high
+    assert found.vocabulary.test.p > 0.05
 
 
 def test_the_real_encoder_puts_like_beside_like():

@@ -64,7 +64,7 @@ def _draw(ax: Axes, panel: Panel, rows: list[str], series: Mapping[str, Mark]) -
             where = ax.get_yaxis_transform()
             ax.text(0.02, y, "not estimable", color=mark.colour, size=7.5, style="italic", va="center", transform=where)
             continue
-        if point.high is not None:
+        if point.low is not None and point.high is not None:
             ax.plot([point.low, point.high], [y, y], color=mark.colour, linewidth=1.6, solid_capstyle="butt")
         fill = "white" if point.high is None else mark.colour
         ax.plot(point.estimate, y, marker=mark.marker, color=mark.colour, markerfacecolor=fill, ms=5.5, clip_on=False)
@@ -139,12 +139,12 @@ def distances_figure(regressions: Mapping[str, EmbeddingRegression]) -> Figure:
     series = dict(zip(("‖β‖, as in the paper", "debiased"), marks(["default", "debiased"]).values(), strict=True))
     panels = []
     for word, fit in regressions.items():
-        points = {}
+        points: dict[tuple[str, str], Estimate] = {}
         for each in fit.distances:
             row = f"{each.persona} vs {each.baseline}"
             root = _root(each.debiased_square)
             points |= {(row, name): point for name, point in zip(series, (each.norm, root), strict=True)}
-        panels.append(Panel(f"“{word}”", "Distance between the personas’ embeddings", points, digits=2))
+        panels.append(Panel(f"“{word}”", "Distance between the personas’ embeddings", points, digits=3))
     return interval_figure(panels, series)
 
 
