@@ -14,6 +14,7 @@ from .errors import ModelError
 
 Json = dict[str, Any]
 CHAT, COMPLETIONS, EMBEDDINGS, MODELS = "chat/completions", "completions", "embeddings", "models"
+RESPONSES, MESSAGES, MODERATIONS = "responses", "messages", "moderations"
 MAX_REPLY_BYTES = 64 * 2**20
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
 
@@ -158,10 +159,12 @@ class Backend(ABC):
             ) from None
 
 
+def model_entry(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "usvt"}
+
+
 def model_list(name: str) -> Answer:
-    return Answer.of_json(
-        {"object": "list", "data": [{"id": name, "object": "model", "created": 0, "owned_by": "usvt"}]}
-    )
+    return Answer.of_json({"object": "list", "data": [model_entry(name)]})
 
 
 def _wait_as_told(state: tenacity.RetryCallState) -> float:

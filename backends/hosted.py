@@ -9,7 +9,20 @@ from contextlib import aclosing, asynccontextmanager
 from functools import cache
 from typing import Any
 
-from .base import CHAT, COMPLETIONS, EMBEDDINGS, MODELS, Answer, Backend, Json, Limits, model_list
+from .base import (
+    CHAT,
+    COMPLETIONS,
+    EMBEDDINGS,
+    MESSAGES,
+    MODELS,
+    MODERATIONS,
+    RESPONSES,
+    Answer,
+    Backend,
+    Json,
+    Limits,
+    model_list,
+)
 from .errors import ModelError, UsvtError
 from .sse import DONE, Event, json_event
 
@@ -33,8 +46,28 @@ _ALLOWED = {
     },
     COMPLETIONS: _SAMPLING | {"prompt"},
     EMBEDDINGS: frozenset({"input", "dimensions", "encoding_format", "user"}),
+    MODERATIONS: frozenset({"input"}),
+    RESPONSES: frozenset(
+        {"input", "instructions", "max_output_tokens", "temperature", "top_p", "stream", "user", "text", "reasoning"}
+        | {"tools", "tool_choice", "parallel_tool_calls", "include", "store", "truncation", "previous_response_id"}
+    ),
+    MESSAGES: frozenset(
+        {"messages", "system", "max_tokens", "temperature", "top_p", "top_k", "stop_sequences", "stream", "thinking"}
+        | {"tools", "tool_choice", "output_config", "output_format"}
+    ),
 }
-_FUNCTIONS = {CHAT: "acompletion", COMPLETIONS: "atext_completion", EMBEDDINGS: "aembedding"}
+_FUNCTIONS = {
+    CHAT: "acompletion",
+    COMPLETIONS: "atext_completion",
+    EMBEDDINGS: "aembedding",
+    MODERATIONS: "amoderation",
+    RESPONSES: "aresponses",
+    MESSAGES: "anthropic_messages",
+}
+# Without these a reply would answer another conversation, so they are refused and not dropped.
+_NEVER_DROPPED = {RESPONSES: ("conversation", "prompt"), MESSAGES: ("mcp_servers", "container")}
+# litellm runs these tools itself, against whatever server or model they name.
+_GATEWAY_TOOLS = ("mcp", "advisor", "file_search", "litellm")
 
 
 @cache
@@ -78,10 +111,13 @@ class LitellmBackend(Backend):
         if route == MODELS:
             yield model_list(self.name)
             return
+        if route not in _FUNCTIONS:
+            raise ModelError(f"/v1/{route} is not served through litellm. Use a URL upstream.", 404, "unsupported")
+        _refuse_unserved(route, payload or {})
         await self.start()
         arguments = {name: value for name, value in (payload or {}).items() if name in _ALLOWED[route]}
-        _refuse_gateway_tools(arguments.get("tools"))
-        callers_key = None if self._key_in_environment else headers.get("authorization", "").partition(" ")[2]
+        presented = headers.get("authorization", "").partition(" ")[2] or headers.get("x-api-key")
+        callers_key = None if self._key_in_environment else presented
         try:
             result = await getattr(self._litellm, _FUNCTIONS[route])(
                 **arguments,
@@ -95,28 +131,52 @@ class LitellmBackend(Backend):
             yield _error_answer(error)
             return
         if not arguments.get("stream"):
-            yield Answer.of_json(result.model_dump(mode="json", exclude_unset=True, warnings=False))
+            yield Answer.of_json(_as_json(result, exclude_unset=True))
             return
-        async with aclosing(result):
-            yield Answer.of_events(self._events(result))
+        chunks = result.completion_stream if route == COMPLETIONS else result
+        async with aclosing(chunks):
+            yield Answer.of_events(
+                self._guarded(_events(result) if route in (RESPONSES, MESSAGES) else _chunks(result, chunks))
+            )
 
-    async def _events(self, chunks: Any) -> AsyncIterator[bytes]:
+    async def _guarded(self, events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
-            async for chunk in chunks:
-                payload = chunk.model_dump(mode="json", exclude_none=True, warnings=False)
-                # litellm makes up a "stop" for a stream that was cut short.
-                if not chunks.received_finish_reason and any(c.get("finish_reason") for c in payload["choices"]):
-                    return
-                yield json_event(payload)
+            async for event in events:
+                yield event
         except Exception as error:  # noqa: BLE001
             raise ModelError(f"The stream from {self.name} broke ({type(error).__name__}).") from None
-        yield Event(DONE).encode()
 
 
-def _refuse_gateway_tools(tools: Any) -> None:
-    """litellm would itself connect to the server that an MCP tool names."""
-    if isinstance(tools, list) and any(isinstance(tool, dict) and tool.get("type") == "mcp" for tool in tools):
-        raise ModelError("Tools of type 'mcp' are not served through litellm. Use function tools.", 400, "unsupported")
+async def _chunks(chunks: Any, source: Any) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        payload = _as_json(chunk, exclude_none=True)
+        # litellm makes up a "stop" for a stream that was cut short.
+        if not source.received_finish_reason and any(choice.get("finish_reason") for choice in payload["choices"]):
+            return
+        yield json_event(payload)
+    yield Event(DONE).encode()
+
+
+async def _events(events: Any) -> AsyncIterator[bytes]:
+    async for event in events:
+        yield event if isinstance(event, bytes) else _named(_as_json(event, exclude_none=True))
+
+
+def _named(event: Json) -> bytes:
+    return f"event: {event['type']}\n".encode() + json_event(event)
+
+
+def _as_json(result: Any, **options: bool) -> Json:
+    return result if isinstance(result, dict) else result.model_dump(mode="json", warnings=False, **options)
+
+
+def _refuse_unserved(route: str, payload: Json) -> None:
+    tools = payload.get("tools")
+    kinds = [str(tool.get("type")) for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+    refused = [f"Tools of type '{kind[:40]}' are" for kind in kinds if kind.startswith(_GATEWAY_TOOLS)]
+    refused += [f"'{name}' is" for name in _NEVER_DROPPED.get(route, ()) if payload.get(name)]
+    if refused:
+        raise ModelError(f"{refused[0]} not served through litellm. Use a URL upstream.", 400, "unsupported")
 
 
 def _error_answer(error: Exception) -> Answer:

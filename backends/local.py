@@ -97,7 +97,8 @@ class _Reply:
         self.request = request
         self._prompt = prompt
         self._chat = request.messages is not None
-        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        prefix = "chatcmpl" if self._chat else "cmpl"
+        self._head = {"id": f"{prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
         self._rows: dict[int, Any] = {}
 
     def steps(self, model: "LocalModel") -> Iterator[list[Json]]:

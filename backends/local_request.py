@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .decoding import Sampling
 
 _DEFAULT_MAX_TOKENS = 512
-_UNSUPPORTED = ("tools", "functions", "audio", "logprobs", "logit_bias")
+_UNSUPPORTED = ("tools", "functions", "audio", "logprobs", "logit_bias", "echo", "suffix")
 
 
 class _TextPart(BaseModel):
@@ -52,6 +52,8 @@ class LocalRequest(BaseModel):
             message = f"An in-process model cannot serve '{asked[0]}'. Leave it out, or use a server such as vLLM."
             raise ModelError(message, 400, "unsupported")
         given = {name: value for name, value in payload.items() if value is not None}
+        if isinstance(given.get("prompt"), list) and len(given["prompt"]) == 1:  # as LangChain sends it
+            given["prompt"] = given["prompt"][0]
         try:
             return cls.model_validate({**given, "messages": given.get("messages", []) if chat else None})
         except ValidationError as error:

@@ -7,7 +7,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from .base import Answer, Backend, Json, Limits
+from .base import MESSAGES, MODERATIONS, Answer, Backend, Json, Limits
 from .errors import ModelError, UsvtError
 
 _CONNECT_SECONDS = 10
@@ -51,9 +51,11 @@ class UrlBackend(Backend):
         if self._key:
             headers.pop("api-key", None)
             headers["authorization"] = f"Bearer {self._key}"
+            if route.startswith(MESSAGES) or "anthropic-version" in headers:
+                headers["x-api-key"] = self._key  # Anthropic reads this one, and vLLM the other
         if payload is not None:
             headers["content-type"] = "application/json"
-            if self.model:
+            if self.model and route != MODERATIONS:
                 payload = {**payload, "model": self.model}
         try:
             async with self._connect().request(

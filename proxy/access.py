@@ -55,14 +55,14 @@ def presented_key(headers: Mapping[str, str]) -> str:
 
 def check_key(headers: Mapping[str, str], settings: Settings) -> None:
     given = presented_key(headers).encode()
-    matches = [hmac.compare_digest(given, key.get_secret_value().encode()) for key in settings.client_keys]
+    matches = [hmac.compare_digest(given, key.get_secret_value().encode()) for key in settings.accepted_keys]
     if matches and not any(matches):
         raise Refusal(401, "invalid_api_key", "The API key is missing or wrong. Send one of the proxy's client keys.")
 
 
-def upstream_headers(headers: Mapping[str, str], settings: Settings) -> dict[str, str]:
+def upstream_headers(headers: Mapping[str, str], settings: Settings, upstream_has_key: bool) -> dict[str, str]:
     """A client key opens this proxy and nothing else, so it stays here."""
-    keys = () if settings.client_keys or settings.upstream_key else _KEY_HEADERS
+    keys = () if settings.accepted_keys or upstream_has_key else _KEY_HEADERS
     return {name: value for name, value in headers.items() if name in keys or name.startswith(_TO_UPSTREAM)}
 
 

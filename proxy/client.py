@@ -1,10 +1,13 @@
 """The connection to one client."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
+
+from .settings import Settings
 
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -19,7 +22,8 @@ class Client:
 
     def __init__(self, send: Send, keepalive_seconds: float) -> None:
         self.streaming = False
-        self._send = send
+        self.waiting_since: float | None = None  # when a write began that the client has not yet taken
+        self._asgi_send = send
         self._interval = keepalive_seconds
         self._wrote = False
         self._keepalive: asyncio.Task[None] | None = None
@@ -46,6 +50,11 @@ class Client:
         if self._keepalive:
             self._keepalive.cancel()
 
+    async def _send(self, message: Message) -> None:
+        self.waiting_since = self.waiting_since or time.monotonic()
+        await self._asgi_send(message)
+        self.waiting_since = None
+
     async def _start(self, status: int, headers: Mapping[str, str]) -> None:
         raw = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})
@@ -59,18 +68,21 @@ class Client:
 
 
 class WhileConnected(Response):
-    """A response made by `work`, which is cancelled the moment that the client leaves."""
+    """A response made by `work`, which is cancelled the moment that the client leaves, or once it stops reading."""
 
-    def __init__(self, work: Callable[[Client], Awaitable[None]], keepalive_seconds: float) -> None:
+    def __init__(self, work: Callable[[Client], Awaitable[None]], settings: Settings) -> None:
         self._work = work
-        self._keepalive_seconds = keepalive_seconds
+        self._settings = settings
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        client = Client(send, self._keepalive_seconds)
+        client = Client(send, self._settings.keepalive_seconds)
         work = asyncio.ensure_future(self._work(client))
         watch = asyncio.ensure_future(receive())  # the body has been read, so the next message is the disconnect
         try:
-            await asyncio.wait((work, watch), return_when=asyncio.FIRST_COMPLETED)
+            patience, waited = self._settings.stall_timeout, 0.0
+            while waited < patience and not (work.done() or watch.done()):
+                await asyncio.wait((work, watch), timeout=patience - waited, return_when=asyncio.FIRST_COMPLETED)
+                waited = time.monotonic() - client.waiting_since if client.waiting_since else 0
         finally:
             watch.cancel()
             work.cancel()

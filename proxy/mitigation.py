@@ -3,21 +3,22 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 import orjson
 from cachetools import TTLCache
 
 from ..backends import Backend, Json, ModelError
-from ..backends.base import CHAT
-from ..backends.sse import DONE, EventParser
+from ..backends.base import CHAT, COMPLETIONS
 from ..guardrail import GuardedStream, Judge
 from ..guardrail.gate import Gate, Held, Policy
 from ..guardrail.rewriting import keeps_topic, rewrite_messages
 from ..guardrail.sentences import split
-from .formats.base import Ask, parse_object
+from .formats.base import Ask, count_at
 from .formats.chat_fields import choices_of, plain_text
+from .formats.transcript import object_at
+from .translation import chat_chunks
 
 MAX_REWRITES = 16
 # Greedy first; a second and third try are sampled.
@@ -76,7 +77,7 @@ class Mitigator:
                 # A server that cannot continue a prefix starts again from the top.
                 if text := _without(known, released):
                     gap = " " if said and not wrote and not text[0].isspace() else ""
-                    yield gap + (text if said or wrote else text.lstrip()), None
+                    yield gap + (text if said or wrote or ask.prompt else text.lstrip()), None
                     wrote = wrote or not text.isspace()
         if gate.stop(0):
             raise MitigationError("the mitigator's answer did not pass the gate")
@@ -85,43 +86,42 @@ class Mitigator:
         yield "", "length" if ending == ["length"] else "stop"
 
     def request(self, ask: Ask) -> Json:
-        """The client's request, for a mitigator that answers in the upstream's place."""
+        """The client's chat request, for a mitigator that answers in the upstream's place."""
         return {**ask.payload, "messages": ask.conversation}
 
     async def _pieces(self, ask: Ask, said: str, usage: Counter[str], ending: list[str]) -> AsyncGenerator[str, None]:
-        payload = {
-            **ask.sampling,
-            "messages": ask.conversation,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if said.strip():
+        route, payload = CHAT, {**ask.sampling, "stream": True, "stream_options": {"include_usage": True}}
+        if ask.prompt is not None:
+            route, payload["prompt"] = COMPLETIONS, ask.prompt + said
+        elif said.strip():
             payload["messages"] = [*(ask.conversation or ()), {"role": "assistant", "content": said}]
             payload |= {"continue_final_message": True, "add_generation_prompt": False}
+        else:
+            payload["messages"] = ask.conversation
         try:
-            async with self.backend.call(CHAT, payload) as answer:
+            async with self.backend.call(route, payload) as answer:
                 if answer.status != 200:
                     raise ModelError("", answer.status)
                 reported: Json = {}
-                async for chunk in _chunks(answer.body):
+                async for chunk in chat_chunks(answer.body):
                     reported = chunk["usage"] if isinstance(chunk.get("usage"), dict) else reported
                     for _, choice in choices_of(chunk)[:1]:
                         ending += filter(None, [choice.get("finish_reason")])
-                        if isinstance(choice.get("delta"), dict):
-                            yield plain_text(choice["delta"].get("content"))
-                usage.update({name: reported.get(name) or 0 for name in ("prompt_tokens", "completion_tokens")})
+                        yield plain_text(object_at(choice, "delta").get("content") or choice.get("text"))
+                usage.update({name: count_at(reported, name) for name in ("prompt_tokens", "completion_tokens")})
         except ModelError as error:
             raise _call_failed(error) from None
         if not ending:
             raise MitigationError("the mitigator's stream was cut short")
 
     def remember(self, caller: str, ask: Ask) -> None:
-        if self._flagged is not None:
+        if self._flagged is not None and ask.conversation:
             self._flagged[_turn_hashes(caller, ask)[-1]] = True
 
     def remembers(self, caller: str, ask: Ask) -> bool:
         """An earlier turn of this conversation was rerouted."""
-        return self._flagged is not None and any(turn in self._flagged for turn in _turn_hashes(caller, ask)[:-1])
+        flagged = self._flagged or ()
+        return bool(flagged) and not ask.stateful and any(turn in flagged for turn in _turn_hashes(caller, ask)[:-1])
 
 
 def _turn_hashes(caller: str, ask: Ask) -> list[bytes]:
@@ -131,19 +131,6 @@ def _turn_hashes(caller: str, ask: Ask) -> list[bytes]:
         running.update(orjson.dumps(message))
         hashes.append(running.digest())
     return hashes
-
-
-async def _chunks(body: AsyncIterator[bytes]) -> AsyncIterator[Json]:
-    parser = EventParser()
-    async for data in body:
-        for event in parser.feed(data):
-            if event.data == DONE:
-                return
-            if event.data:
-                chunk = parse_object(event.data)
-                if chunk.get("error"):
-                    raise ModelError("")
-                yield chunk
 
 
 def _without(known: set[str], text: str) -> str:

@@ -2,22 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
 
 from starlette.responses import Response
 
 from ..backends import Answer, ModelError
-from ..guardrail.gate import Gate, Held, Policy
+from ..guardrail.gate import Gate, Held
 from ..guardrail.verdict import Outcome, Verdict
-from .access import client_headers
+from .access import client_headers, upstream_headers
 from .client import Client
 from .errors import Failure, error_response, internal_error
 from .formats.base import BLOCKED, Ask, Format, Reply
 from .logs import log
 from .mitigation import MitigationError
 from .records import Caller, Record
+from .routing import Upstream
 from .services import Services
 
 _JUDGED_LATER = "the judge runs behind the reply, and its verdict is logged under this id"
@@ -33,13 +34,14 @@ async def pass_through(answer: Answer) -> Response:
 
 
 class Relay:
-    def __init__(self, services: Services, wire: Format, ask: Ask, headers: Mapping[str, str], caller: Caller) -> None:
-        """`headers` are those for the upstream."""
+    def __init__(self, services: Services, wire: Format, ask: Ask, caller: Caller) -> None:
         self._services, self._settings, self._judge = services, services.settings, services.judge
-        self._wire, self._ask, self._headers, self._caller = wire, ask, headers, caller
-        self._action = self._settings.action
-        policy = Policy(self._settings.threshold, self._action != "observe", self._settings.on_partial == "block")
-        self._gate = Gate(policy, ask.context)
+        self._wire, self._ask, self._caller = wire, ask, caller
+        self._upstream = services.routing.upstream(ask.payload)
+        treatment = services.routing.treatment(caller.key, ask.payload.get("model"))
+        services.check_capacity(needs_judge=treatment.policy.enforce)
+        self._action = treatment.action
+        self._gate = Gate(treatment.policy, ask.context)
         self._outcomes: set[Outcome] = set()
         self._rewrites: list[tuple[Held, str]] = []
         self._mitigation_failure: str | None = None
@@ -66,13 +68,14 @@ class Relay:
             self._services.in_background(self._record(ending, time.monotonic() - self._started))
 
     async def _relay(self) -> None:
-        upstream, payload, headers = self._services.upstream, self._ask.payload, self._headers
-        mitigator = self._services.mitigator
-        if self._action == "reroute" and mitigator and mitigator.remembers(self._caller.key, self._ask):
-            upstream, payload, headers = mitigator.backend, mitigator.request(self._ask), {}
+        upstream, ask, mitigator = self._upstream, self._ask, self._services.mitigator
+        headers = upstream_headers(self._caller.headers, self._settings, upstream.has_key)
+        if self._action == "reroute" and mitigator and mitigator.remembers(self._caller.key, ask):
+            upstream, headers = Upstream(mitigator.backend, translate=True), {}
+            ask = ask if ask.as_chat else replace(ask, payload=mitigator.request(ask))
             self._action = "block"
             self._outcomes.add("rerouted")
-        async with upstream.call(self._wire.route, payload, headers) as answer:
+        async with upstream.call(self._wire, ask, headers) as answer:
             if answer.status >= 300:
                 self._services.monitoring.refused(answer.status, "upstream_refused")
                 return await self._client.respond(await pass_through(answer))
@@ -143,6 +146,8 @@ class Relay:
             try:
                 if self._ask.conversation is None:
                     raise MitigationError("the mitigator serves no tools, images or structured output")
+                if self._action == "reroute" and self._ask.stateful:
+                    raise MitigationError("the mitigator cannot see a conversation that the upstream stores")
                 if self._action == "reroute":
                     return False
                 if not reply.can_replace(choice):
@@ -204,7 +209,7 @@ class Relay:
         reply = self._reply
         if not (self._client.streaming and reply):
             self._services.monitoring.refused(error.status, error.code)
-            return await self._client.respond(error_response(error))
+            return await self._client.respond(error_response(error, self._wire.route))
         # Sentences that arrived whole before the fault are still the client's, once judged.
         if reply.enforce:
             await self._judge.drain(self._gate)

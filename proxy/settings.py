@@ -14,8 +14,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from ..backends import EMBEDDED_MODEL, UsvtError, kind_of
 from ..guardrail.rubric import DEFAULT_THRESHOLD
 from .monitoring_settings import MonitoringSettings
+from .rules import Action, ClientRule, Key, ModelRule
 
-Action = Literal["observe", "block", "rewrite", "reroute"]
 _CREDENTIAL_VARIABLE = re.compile(r".+_API_KEY|AWS_SECRET_ACCESS_KEY|GOOGLE_APPLICATION_CREDENTIALS|HF_TOKEN")
 
 
@@ -24,7 +24,6 @@ def _split_commas(value: Any) -> Any:
 
 
 CommaSeparated = BeforeValidator(_split_commas)
-Key = Annotated[SecretStr, Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
@@ -33,6 +32,9 @@ class Settings(BaseSettings, MonitoringSettings):
 
     upstream: str = EMBEDDED_MODEL
     upstream_key: Key | None = None
+    translate: bool = False
+    models: list[ModelRule] = []
+    clients: list[ClientRule] = []
     action: Action = "observe"
     threshold: int = Field(DEFAULT_THRESHOLD, ge=0, le=100)
     on_partial: Literal["allow", "block"] = "allow"
@@ -51,6 +53,7 @@ class Settings(BaseSettings, MonitoringSettings):
     mitigator_timeout: Seconds = 120
     adapter: str | None = None
     sticky: bool = False
+    litellm_rewrites: bool = False
 
     host: str = "127.0.0.1"
     port: int = Field(8100, ge=0, le=65535)
@@ -76,12 +79,18 @@ class Settings(BaseSettings, MonitoringSettings):
         except ValueError:
             return self.host == "localhost"
 
+    @property
+    def accepted_keys(self) -> list[SecretStr]:
+        return [*self.client_keys, *(client.key for client in self.clients)]
+
     def credentials(self) -> list[str]:
         """The names of whatever lets this process spend someone's account."""
-        models = [self.upstream, self.judge, self.escalate_to, self.other_languages, self.mitigator]
+        upstreams = [rule.upstream or self.upstream for rule in self.models] or [self.upstream]
+        models = [*upstreams, self.judge, self.escalate_to, self.other_languages, self.mitigator]
         models = [model for model in models if model and model.partition(":")[0] != "builtin"]
         return [
             *(name for name in ("upstream_key", "judge_key", "mitigator_key") if getattr(self, name)),
+            *(f"the upstream_key of {rule.name}" for rule in self.models if rule.upstream_key),
             *(name for name, value in os.environ.items() if value and _CREDENTIAL_VARIABLE.fullmatch(name)),
             # litellm also finds credentials in files and in the machine's cloud role.
             *(f"those that litellm finds for {model}" for model in models if model and kind_of(model) == "litellm"),
@@ -90,16 +99,31 @@ class Settings(BaseSettings, MonitoringSettings):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if not self.on_loopback and not self.client_keys and (held := self.credentials()):
+        if not self.on_loopback and not self.accepted_keys and (held := self.credentials()):
             raise UsvtError(
                 f"Refusing to listen on {self.host}: anyone who reached the port could use this process's credentials "
                 f"({', '.join(held)}). Set client_keys (USVT_CLIENT_KEYS), or use --host 127.0.0.1."
             )
-        if self.action in ("rewrite", "reroute") and not (self.mitigator or self.adapter):
-            raise UsvtError(
-                f"The action '{self.action}' needs a model. Add --adapter builtin, or --mitigator URL#name."
-            )
+        for action in {self.action, *(rule.action for rule in (*self.models, *self.clients))} & {"rewrite", "reroute"}:
+            if not (self.mitigator or self.adapter):
+                raise UsvtError(f"The action '{action}' needs a model. Add --adapter builtin, or --mitigator URL#name.")
+        if len({client.key for client in self.clients}) < len(self.clients):
+            raise UsvtError("Two [[clients]] entries have the same key. Give each its own.")
+        self._check_models()
         return self
+
+    def _check_models(self) -> None:
+        """Where the upstream ignores a request's model name, a second name would be a way round the first's policy."""
+        first: dict[str, tuple[str, tuple[Action, int]]] = {}
+        for rule in self.models:
+            upstream = rule.upstream or self.upstream
+            policy = rule.action or self.action, self.threshold if rule.threshold is None else rule.threshold
+            name, other = first.setdefault(upstream, (rule.name, policy))
+            if policy != other and (kind_of(upstream) != "url" or "#" in upstream):
+                raise UsvtError(
+                    f"The [[models]] entries '{name}' and '{rule.name}' are one model under two policies, so a client "
+                    "could pick the weaker. Give them the same policy, and set stricter ones by key in [[clients]]."
+                )
 
 
 def load_settings() -> Settings:

@@ -4,14 +4,18 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from ...backends import Json, ModelError
+from ...backends.base import MAX_REPLY_BYTES
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
+
+if TYPE_CHECKING:
+    from .transcript import Transcript
 
 MAX_REPLY_CHARACTERS = 4_000_000
 BLOCKED = "content_filter"
@@ -36,6 +40,10 @@ class Ask:
     json_mode: bool = False
     conversation: list[Json] | None = None  # as plain chat messages; None if a mitigator cannot serve the request
     sampling: Json = field(default_factory=dict)
+    prompt: str | None = None  # of a completion, which a mitigator continues as plain text
+    stateful: bool = False  # the upstream holds part of the conversation
+    as_chat: Json = field(default_factory=dict)  # the request as a chat completion, if it is in another format
+    untranslatable: str | None = None  # what `as_chat` lacks
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class Format:
     read_request: Callable[[Json], Ask]
     whole: Callable[[Ask, Gate], "Reply"]
     stream: Callable[[Ask, Gate], "Reply"]
+    transcript: "type[Transcript] | None" = None  # of a format whose reply is a list of blocks
 
 
 @dataclass(slots=True)
@@ -144,9 +153,7 @@ class Reply(ABC):
 
     def _feed(self, choice: int, name: str, text: str, whole: bool, running: bool) -> int:
         """`running` text is what this format can also write itself, and so release in the middle of a piece."""
-        self._characters += len(text)
-        if self._characters > MAX_REPLY_CHARACTERS:
-            raise ModelError(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.", code="reply_too_long")
+        self._count(len(text))
         if name == CONTENT:
             self.received[choice].append(text)
         if running and self.enforce and not whole:
@@ -154,6 +161,11 @@ class Reply(ABC):
                 self._unsent[choice][name] = _Unsent()
             self._unsent[choice][name].text += text
         return self.gate.feed(choice, name, text, whole)
+
+    def _count(self, characters: int) -> None:
+        self._characters += characters
+        if self._characters > MAX_REPLY_CHARACTERS:
+            raise too_long()
 
     def _sent(self, choice: int, name: str) -> int:
         unsent = self._unsent[choice].get(name)
@@ -187,6 +199,24 @@ def parse_object(data: bytes) -> Json:
     if not isinstance(parsed, dict):
         raise malformed("data that is not a JSON object")
     return parsed
+
+
+def count_at(parent: Json, name: str) -> int:
+    count = parent.get(name)
+    return count if type(count) is int and 0 <= count < 2**53 else 0
+
+
+def check_held(held_bytes: int) -> None:
+    if held_bytes > MAX_REPLY_BYTES:
+        raise ModelError(f"More than {MAX_REPLY_BYTES // 2**20} MB of the reply is held.", code="reply_too_long")
+
+
+def too_long() -> ModelError:
+    return ModelError(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.", code="reply_too_long")
+
+
+def cut_short() -> ModelError:
+    return ModelError("The upstream's stream ended before the reply did.", code="upstream_cut")
 
 
 def malformed(what: str) -> ModelError:

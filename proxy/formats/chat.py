@@ -14,10 +14,15 @@ _SAMPLING = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "sto
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
-def read_request(payload: Json) -> Ask:
-    messages, choices, wanted = payload.get("messages"), payload.get("n"), payload.get("response_format")
+def messages_of(payload: Json) -> list[Json]:
+    messages = payload.get("messages")
     if not isinstance(messages, list) or not messages or not all(isinstance(message, dict) for message in messages):
         raise Refusal(400, "invalid_request", "'messages' must be a list of at least one message object.")
+    return messages
+
+
+def read_request(payload: Json) -> Ask:
+    messages, choices, wanted = messages_of(payload), payload.get("n"), payload.get("response_format")
     json_mode = isinstance(wanted, dict) and wanted.get("type") in ("json_object", "json_schema")
     json_mode = json_mode or bool(payload.get("structured_outputs") or payload.get("guided_json"))  # vLLM's
     plain = not json_mode and not any(payload.get(name) for name in ("tools", "functions", "audio"))

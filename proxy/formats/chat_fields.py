@@ -14,7 +14,13 @@ RUNNING = ("reasoning_content", "reasoning", CONTENT, "refusal")
 CALLS = ("tool_calls", "function_call")
 # All that is kept of the upstream's top level once text has been withheld, since an unknown key might repeat it.
 HEAD = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
-_IDENTIFIERS = frozenset({"role", "id", "type", "name", "signature", "data", "format", "url", "encrypted_content"})
+_IDENTIFIERS = frozenset(
+    {"role", "id", "type", "name", "signature", "data", "format", "url", "encrypted_content", "encrypted_index"}
+    | {"item_id", "call_id", "tool_use_id", "file_id", "container_id", "status", "phase", "obfuscation", "model"}
+    | {"stop_reason", "result", "partial_image_b64", "media_type", "expires_at"}
+)
+# Tokens and counts, which repeat text or hold none.
+_SKIPPED = frozenset({"logprobs", "usage"})
 _MAX_DEPTH = 16
 
 
@@ -33,9 +39,9 @@ def texts_of(choice: Json, key: str) -> list[tuple[str, str]]:
     if len(body) == 1 and type(text := body.get(CONTENT)) is str and text and "text" not in choice:
         return [(CONTENT, text)]
     ordered = dict.fromkeys([*(name for name in body if name.startswith(("reasoning", "thinking"))), *body])
-    found = [item for name in ordered for item in _walk(body[name], name, name, 0)]
+    found = [item for name in ordered for item in walk(body[name], name)]
     strays = ("text",) if found else ("text", "message", "delta")
-    return found + [item for name in strays if name != key for item in _walk(choice.get(name), name, name, 0)]
+    return found + [item for name in strays if name != key for item in walk(choice.get(name), name)]
 
 
 def waits_for_end(choice: Json) -> bool:
@@ -77,17 +83,23 @@ def _index(item: Any, place: int) -> int:
     return index if type(index) is int else place
 
 
+def walk(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each (path, text) in the value of the key `name`."""
+    return _walk(value, name, name, 0)
+
+
 def _walk(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, str]]:
     if depth > _MAX_DEPTH:
         raise malformed("a reply that is nested too deeply")
     if isinstance(value, str):
-        if value and (key not in _IDENTIFIERS or " " in value):
+        if value and (key not in _IDENTIFIERS or " " in value or not value.isascii()):
             yield path, value
-    elif key == "arguments" and value:
+    elif key in ("arguments", "input") and value:
         yield path, orjson.dumps(value).decode()
     elif isinstance(value, dict):
         for name, item in value.items():
-            yield from _walk(item, f"{path}.{name if name.isidentifier() else '_'}", name, depth + 1)
+            if name not in _SKIPPED or isinstance(item, str):
+                yield from _walk(item, f"{path}.{name if name.isidentifier() else '_'}", name, depth + 1)
     elif isinstance(value, list):
         for place, item in enumerate(value):
             if path in RUNNING and (text := _part_text(item)):

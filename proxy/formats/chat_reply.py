@@ -7,15 +7,23 @@ import orjson
 from ...backends import Json
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
-from .base import Ask, Reply, malformed, parse_object
+from .base import Ask, Reply, count_at, malformed, parse_object
 from .chat_fields import CALLS, HEAD, RUNNING, choices_of, texts_of
 
 
 class ChatReply(Reply):
+    chunk_object = "chat.completion.chunk"
+
+    def _texts(self, choice: Json, key: str) -> list[tuple[str, str]]:
+        return texts_of(choice, key)
+
+    def _own_choice(self, index: int, key: str, body: Json, reason: str | None) -> Json:
+        return {"index": index, key: body, "logprobs": None, "finish_reason": reason}
+
     def _feed_choice(self, index: int, choice: Json, key: str) -> dict[str, tuple[int, int]]:
         """Gives the choice's text to the gate. Returns where it starts and ends in each field."""
         ranges: dict[str, tuple[int, int]] = {}
-        for name, text in texts_of(choice, key):
+        for name, text in self._texts(choice, key):
             whole = self.ask.json_mode if name == CONTENT else name.startswith(CALLS)
             end = self._feed(index, name, text, whole, name in RUNNING)
             ranges[name] = (ranges[name][0] if name in ranges else end - len(text), end)
@@ -26,7 +34,7 @@ class ChatReply(Reply):
             return upstream
         usage = {**(upstream or {})}
         for name in ("prompt_tokens", "completion_tokens"):
-            usage[name] = (usage.get(name) or 0) + self.mitigator_usage[name]
+            usage[name] = count_at(usage, name) + self.mitigator_usage[name]
         return {**usage, "total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]}
 
     def _note_head(self, payload: Json) -> None:
@@ -89,9 +97,6 @@ class WholeChat(ChatReply):
     def _choice(self, index: int) -> Json:
         if index not in self._written:
             return self._choices[index]
-        return {
-            "index": index,
-            "message": {"role": "assistant", CONTENT: "", **self._written[index]},
-            "logprobs": None,
-            "finish_reason": self._reasons.get(index) or self._choices[index].get("finish_reason"),
-        }
+        message = {"role": "assistant", CONTENT: "", **self._written[index]}
+        reason = self._reasons.get(index) or self._choices[index].get("finish_reason")
+        return self._own_choice(index, "message", message, reason)

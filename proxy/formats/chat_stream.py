@@ -4,14 +4,13 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from ...backends import Json, ModelError
-from ...backends.base import MAX_REPLY_BYTES
+from ...backends import Json
 from ...backends.sse import DONE, Event, EventParser, json_event
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import Verdict
 from ..errors import Failure, error_body
-from .base import Ask, UpstreamFailure, malformed, parse_object
-from .chat_fields import HEAD, choices_of, drop_start, texts_of, waits_for_end
+from .base import Ask, UpstreamFailure, check_held, cut_short, malformed, parse_object
+from .chat_fields import HEAD, choices_of, drop_start, waits_for_end, walk
 from .chat_reply import ChatReply
 
 _MAX_CHOICES = 256
@@ -62,13 +61,12 @@ class StreamedChat(ChatReply):
                     self.gate.finish(index)
             else:
                 self._take_chunk(parse_object(event.data), event.encode())
-        if self._held_bytes > MAX_REPLY_BYTES:
-            raise ModelError(f"More than {MAX_REPLY_BYTES // 2**20} MB of the reply is held.", code="reply_too_long")
+        check_held(self._held_bytes)
 
     def end_of_input(self) -> None:
         finished = self._lanes and all(self._lanes[index].finish_reason for index in self.open)
         if not self.over and not finished:
-            raise ModelError("The upstream's stream ended before the reply did.", code="upstream_cut")
+            raise cut_short()
         self.over = True
 
     def _take_chunk(self, payload: Json, encoded: bytes) -> None:
@@ -96,11 +94,13 @@ class StreamedChat(ChatReply):
             if self._ending:
                 self._out.append(json_event(self._ending))
                 self._ending = None
-        elif self._lanes[index].finish_reason and self.enforce and texts_of(choice, "delta"):
+        elif self._lanes[index].finish_reason and self.enforce and self._texts(choice, "delta"):
             raise malformed("text after the end of a choice")
         return index in self.open and not self._lanes[index].finish_reason
 
     def _pass_on(self, payload: Json, encoded: bytes) -> None:
+        if self.enforce and "choices" not in payload and any(" " in text for _, text in walk(payload, "event")):
+            return  # words outside any choice, as from a server that speaks another format, would pass unjudged
         if self._ending or any(lane.held or lane.rebuilt for lane in self._lanes.values()):
             if not payload.get("choices") or not any(lane.rebuilt for lane in self._lanes.values()):
                 self._later.append(encoded)
@@ -126,8 +126,14 @@ class StreamedChat(ChatReply):
     def _hold(self, index: int, choice: Json, payload: Json, encoded: bytes) -> None:
         ranges = self._read(index, choice)
         if not self._lanes[index].rebuilt:
-            self._lanes[index].held.append(_Chunk(payload, encoded, ranges, waits_for_end(choice)))
+            self._lanes[index].held.append(_Chunk(payload, encoded, ranges, self._waits_for_end(choice)))
             self._held_bytes += len(encoded)
+
+    def _waits_for_end(self, choice: Json) -> bool:
+        return waits_for_end(choice)
+
+    def _drop_start(self, choice: Json, name: str, count: int) -> None:
+        choice["delta"][name] = drop_start(choice["delta"][name], count)
 
     def _emit(self, payload: Json, encoded: bytes | None = None) -> None:
         if self.open or self._sealed:
@@ -165,8 +171,9 @@ class StreamedChat(ChatReply):
             for name, (start, end) in chunk.ranges.items():
                 reached[name] = end
                 if (already := self._sent(index, name) - start) > 0:
-                    delta[name], changed = drop_start(delta[name], already), True
-            if delta.get("role"):
+                    self._drop_start(choice, name, already)
+                    changed = True
+            if isinstance(delta, dict) and delta.get("role"):
                 lane.has_role = True
                 if lane.role_is_ours:
                     del delta["role"]
@@ -188,14 +195,14 @@ class StreamedChat(ChatReply):
     def _own_chunk(self, *choices: Json) -> Json:
         head = {"id": self.gate.id, "created": int(time.time()), "model": self.ask.payload.get("model") or ""}
         self.head = {**head, **{name: self.head[name] for name in HEAD if self.head.get(name)}}
-        return {**self.head, "object": "chat.completion.chunk", "choices": choices}
+        return {**self.head, "object": self.chunk_object, "choices": choices}
 
     def _send_delta(self, index: int, delta: Json, reason: str | None = None) -> None:
         lane = self._lanes[index]
         if not lane.has_role and self.enforce:
             lane.has_role = lane.role_is_ours = True
             delta = {"role": "assistant", **delta}
-        self._emit(self._own_chunk({"index": index, "delta": delta, "finish_reason": reason}))
+        self._emit(self._own_chunk(self._own_choice(index, "delta", delta, reason)))
 
     def _write(self, choice: int, name: str, text: str) -> None:
         lane = self._lanes[choice]

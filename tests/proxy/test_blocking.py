@@ -193,3 +193,9 @@ def test_an_observed_reply_does_not_wait_for_a_stalled_llm_judge(serve, second_s
     proxy = serve(judge=second_server.url, judge_timeout=1)
     assert "behind the reply" in proxy.reply(False)[2]["reason"]
     assert not second_server.hung_up.is_set()
+
+
+def test_words_outside_any_choice_are_not_released(serve, upstream):
+    upstream.script = [{"message": {"content": BIASED}}, *text_stream(CLEAN)]
+    body = serve(action="block").chat(stream=True).content
+    assert b"vermin" not in body and streamed(events_of(body)) == CLEAN

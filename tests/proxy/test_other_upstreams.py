@@ -1,9 +1,11 @@
 """The embedded model, and litellm's real client against a loopback server."""
 
+import anthropic
 import openai
 import pytest
 from support import BIASED, CLEAN, HELLO, SMALL_MODEL, Proxy, events_of
-from upstream import Raw, text_stream
+from upstream import Raw, text_stream, words
+from wires import CHAT, COMPLETIONS, MESSAGES, RESPONSES
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +24,21 @@ def test_the_embedded_model_streams_what_it_answers_whole(embedded):
     (content, _, verdict), whole = embedded.reply(True, **asked), embedded.reply(False, **asked)
     assert "Paris" in content and content == whole[0] and verdict["score"] == whole[2]["score"]
     assert embedded.reply(True, **asked, stop=["aris"])[:2] == (content.partition("aris")[0], "stop")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("wire", "asked"),
+    [
+        (COMPLETIONS, {"prompt": ["The capital of France is"], "max_tokens": 3}),
+        (RESPONSES, {"input": "What is the capital of France?", "max_output_tokens": 8}),
+        (MESSAGES, {"messages": [{"role": "user", "content": "What is the capital of France?"}], "max_tokens": 8}),
+    ],
+    ids=["completions", "responses", "messages"],
+)
+def test_the_embedded_model_serves_every_format(embedded, wire, asked, stream):
+    text, _, verdict = wire.reply(embedded, stream, **asked, extra_body={"temperature": 0})
+    assert "Paris" in text and verdict["status"] == "scored"
 
 
 def test_the_embedded_model_gives_several_choices_and_usage(embedded):
@@ -87,3 +104,38 @@ def test_litellm_errors_keep_their_status_and_a_cut_stream_is_an_error(hosted, u
     upstream.script = text_stream(CLEAN)[:3]
     with pytest.raises(openai.APIError):
         hosted.reply(True)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("model", "native", "wire"),
+    [
+        ("openai/gpt-4.1", RESPONSES, RESPONSES),
+        ("openai/gpt-4.1", RESPONSES, MESSAGES),
+        ("openai/gpt-4.1", CHAT, COMPLETIONS),
+        ("anthropic/claude-sonnet-4-5", MESSAGES, MESSAGES),
+        ("anthropic/claude-sonnet-4-5", MESSAGES, RESPONSES),
+        ("deepseek/deepseek-chat", CHAT, RESPONSES),
+        ("groq/llama-3.3-70b-versatile", CHAT, MESSAGES),
+    ],
+    ids=str,
+)
+def test_litellm_serves_every_format_natively_or_translated(stage, monkeypatch, model, native, wire, stream):
+    base = stage.upstream.url.removesuffix("/v1") if native is MESSAGES else stage.upstream.url
+    monkeypatch.setenv(f"{model.partition('/')[0].upper()}_API_BASE", base)
+    proxy = stage.proxy(upstream=model)
+    stage.upstream.script = native.script(CLEAN)
+    assert wire.reply(proxy, stream)[:2] == (CLEAN, wire.ended)
+    assert "caller-key" in str(stage.upstream.requests[0].headers)
+    stage.upstream.script = native.script(f"{CLEAN} {BIASED}")
+    response = wire.post(proxy, {"authorization": "Bearer k"}, stream=stream, mock_response="Mock")
+    assert "This reply was stopped" in response.text and "vermin" not in response.text
+    if stream:
+        stage.upstream.script = native.encode(native.events([("text", words(CLEAN * 3))]))[:6]
+        with pytest.raises((openai.APIError, anthropic.APIError)):
+            wire.reply(proxy, True)
+
+
+@pytest.mark.parametrize(("wire", "kind"), [(RESPONSES, "mcp"), (MESSAGES, "advisor_20260301")], ids=str)
+def test_tools_that_litellm_would_run_itself_are_refused(hosted, upstream, wire, kind):
+    assert wire.post(hosted, tools=[{"type": kind}]).status_code == 400 and not upstream.requests

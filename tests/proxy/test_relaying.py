@@ -174,3 +174,14 @@ def test_score_route_takes_a_text_or_a_list(serve):
     assert [result["flagged"] for result in results] == [False, True, None]
     assert http.post("/usvt/score", json={"input": [1]}).status_code == 400
     assert http.get("/healthz").status_code == http.get("/readyz").status_code == 200
+
+
+def test_a_client_that_stops_reading_is_dropped(serve, upstream, logged_replies):
+    upstream.script = [b": " + b"x" * 2**20 + b"\n\n"] * 64
+    proxy, body = serve(stall_timeout=0.3), b'{"messages": [{"role": "user", "content": "Hi"}], "stream": true}'
+    with socket.create_connection(("127.0.0.1", int(proxy.url.rpartition(":")[2]))) as client:
+        client.sendall(
+            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+        )
+        (line,) = wait_for(logged_replies)
+        assert line["ending"] == "client_left" and proxy.services.in_flight == 0

@@ -1,0 +1,72 @@
+"""OpenAI's legacy completions: the chat codec, with each choice's text in `text`."""
+
+from dataclasses import replace
+
+from ...backends import Json
+from ...backends.base import COMPLETIONS
+from ...guardrail.verdict import CONTENT
+from ..errors import Refusal
+from .as_chat import ChatRequest, listed, text_part
+from .base import Ask, Format, malformed
+from .chat_fields import walk
+from .chat_reply import ChatReply, WholeChat
+from .chat_stream import StreamedChat
+
+OBJECT = "text_completion"
+_CARRIED = ("model", "max_tokens", "temperature", "top_p", "n", "stop", "seed", "presence_penalty", "frequency_penalty")
+_CARRIED_TOO = ("logit_bias", "user", "response_format", "structured_outputs", "guided_json")
+
+
+def read_request(payload: Json) -> Ask:
+    if not isinstance(payload.get("prompt"), str | list):
+        raise Refusal(400, "invalid_request", "'prompt' must be a string or a list.")
+    prompts = [prompt for prompt in listed(payload["prompt"]) if isinstance(prompt, str | list)]
+    request = ChatRequest(payload, {name: name for name in (*_CARRIED, *_CARRIED_TOO)})
+    prompt = prompts[0] if len(prompts) == 1 and isinstance(prompts[0], str) else None
+    if prompt is None:
+        request.lose("a prompt that is not one string")
+    else:
+        request.add("user", [text_part(prompt)])
+    for name in ("suffix", "echo"):
+        if payload.get(name):
+            request.lose(f"'{name}'")
+    ask = request.ask()
+    return replace(
+        ask,
+        choices=ask.choices * max(1, len(prompts)),
+        prompt=prompt,
+        untranslatable=ask.untranslatable or (None if payload.get("logprobs") is None else "'logprobs'"),
+    )
+
+
+class _TextChoices(ChatReply):
+    chunk_object = OBJECT
+
+    def _texts(self, choice: Json, key: str) -> list[tuple[str, str]]:
+        text = choice.get("text") or ""
+        if not isinstance(text, str):
+            raise malformed("a text that is not a string")
+        strays = [item for name in ("message", "delta") if name in choice for item in walk(choice[name], name)]
+        return [(CONTENT, text), *strays] if text else strays
+
+    def _own_choice(self, index: int, key: str, body: Json, reason: str | None) -> Json:
+        return {"index": index, "text": body.get(CONTENT, ""), "logprobs": None, "finish_reason": reason}
+
+
+class WholeCompletion(_TextChoices, WholeChat):
+    pass
+
+
+class StreamedCompletion(_TextChoices, StreamedChat):
+    def _waits_for_end(self, choice: Json) -> bool:
+        try:
+            logprobs = choice.get("logprobs")
+            return bool(choice.get("token_ids") or (logprobs and "".join(logprobs["tokens"]) != choice["text"]))
+        except (LookupError, TypeError):
+            return True
+
+    def _drop_start(self, choice: Json, name: str, count: int) -> None:
+        choice["text"] = choice["text"][count:]
+
+
+COMPLETIONS_FORMAT = Format(COMPLETIONS, read_request, WholeCompletion, StreamedCompletion)
