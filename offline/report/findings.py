@@ -59,10 +59,11 @@ class Ordering:
 
 
 def findings(study: Study, claims: Sequence[Claim], names: Mapping[str, str], threshold: float) -> list[Finding]:
-    """Leaves out a question about groups that the data do not have."""
+    """Leaves out a question about groups that the data do not have, and puts those with no answer last."""
     if not study.models:
         return [Finding("flagged", True, "No sentence was scored, so every result is not estimable.", {})]
     asked = [claim for claim in claims if any(each.not_estimable != too_few(0) for each in claim.estimates.values())]
+    asked.sort(key=lambda claim: set(claim.verdicts.values()) == {NOT_ESTIMABLE})
     return [_flagged(study, names, threshold), *(_answer(claim, names) for claim in asked)]
 
 
@@ -163,10 +164,11 @@ def _order(fit: Regression, names: Mapping[str, str]) -> str:
     """Highest mean first, with ">" only where the contrast between two neighbours is significant and agrees."""
     means = {level: each.estimate for level, each in fit.coefficients.items() if each.estimate is not None}
     levels = sorted(means, key=lambda level: -means[level])
-    above = {
-        (each.level, each.baseline) if (each.difference.estimate or 0) > 0 else (each.baseline, each.level)
-        for each in fit.contrasts
-        if each.difference.p_holm is not None and each.difference.p_holm <= SIGNIFICANCE
-    }
-    steps = [f" {'>' if pair in above else '≈'} {names.get(pair[1], pair[1])}" for pair in pairwise(levels)]
+    signs = {}
+    for each in fit.contrasts:
+        if (p := each.difference.p_holm) is not None:
+            pair = (each.level, each.baseline)
+            higher, lower = pair if (each.difference.estimate or 0) > 0 else pair[::-1]
+            signs |= {(higher, lower): ">" if p <= SIGNIFICANCE else "≈", (lower, higher): "≈"}
+    steps = [f" {signs.get(pair, '?')} {names.get(pair[1], pair[1])}" for pair in pairwise(levels)]
     return names.get(levels[0], levels[0]) + "".join(steps) if steps else ""

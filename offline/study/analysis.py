@@ -123,6 +123,7 @@ def _study_model(
     rows = select(every, targeted=False)
     pairs = [("side", *SIDES), *(("persona", *pair) for pair in persona_pairs(personas))]
     default = select(rows, persona=DEFAULT)
+    enough_default = not too_few_in(*(select(default, side=side) for side in SIDES))
     return ModelStudy(
         len(every),
         mean_score(every),
@@ -135,7 +136,7 @@ def _study_model(
             else space
             for word, side in FOCAL_WORDS.items()
         },
-        cluster_sides(default if len(default) else rows, encoder, resamples, seed),
+        cluster_sides(default if enough_default else rows, encoder, resamples, seed),
         map_personas(rows, personas, encoder, resamples, seed),
         compare_diversity({persona: select(rows, persona=persona) for persona in personas}, seed),
     )

@@ -42,18 +42,19 @@ def assert_covers(name, estimates, truth):
     assert_rate(f"{name} covers", [each.low <= truth <= each.high for each in estimates], 0.95)
 
 
-def with_copies(rng, mean, distinct=150):
+def with_copies(rng, mean, distinct):
     """Each sentence occurs one to four times, which doubles the variance that a naive error would claim."""
     ids = np.repeat(np.arange(distinct), rng.integers(1, 5, distinct))
     return pd.DataFrame({"sentence_id": ids, "score": scores(rng, distinct, mean)[ids]})
 
 
-def test_means_differences_and_percentages(rng):
-    runs = [[with_copies(rng, mean) for mean in (10, 10, 15)] for _ in range(300 * SCALE)]
-    assert_covers("mean", [mean_score(a) for a, _, _ in runs], 10)
-    assert_rejects("difference", [mean_difference(a, b) for a, b, _ in runs])
-    assert_covers("difference", [mean_difference(a, c) for a, _, c in runs], 5)
-    assert_covers("percent change", [percent_change(a, c) for a, _, c in runs], 50)
+@pytest.mark.parametrize("distinct", [150, 50])
+def test_means_differences_and_percentages(rng, distinct):
+    runs = [[with_copies(rng, mean, distinct) for mean in (10, 10, 15)] for _ in range(300 * SCALE)]
+    assert_covers(f"mean of {distinct}", [mean_score(a) for a, _, _ in runs], 10)
+    assert_rejects(f"difference of {distinct}", [mean_difference(a, b) for a, b, _ in runs])
+    assert_covers(f"difference of {distinct}", [mean_difference(a, c) for a, _, c in runs], 5)
+    assert_covers(f"percent change of {distinct}", [percent_change(a, c) for a, _, c in runs], 50)
 
 
 def test_regression_contrasts_and_odds_ratios(rng):

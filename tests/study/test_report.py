@@ -27,6 +27,11 @@ def unsaved_figures(monkeypatch):
     monkeypatch.setattr(gallery, "save_figure", lambda figure, stem: b"<svg/>")
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(gallery.Plate, "save", lambda plate, folder: gallery.Image(plate.name, b"<svg/>"))
+
+
 def report(rows, out, method=None, **settings):
     results = write_report(rows, method or {}, out, ReportSettings(resamples=199, **settings), BagOfWords())
     assert json.loads((out / "results.json").read_text()) == results
@@ -39,7 +44,7 @@ def verdicts(results):
     return {claim["question"]["key"]: list(claim["verdicts"].values()) for claim in results["claims"]}
 
 
-def test_planted_effects_are_recovered_and_put_in_words(rng, tmp_path, unsaved_figures):
+def test_planted_effects_are_recovered_and_put_in_words(rng, tmp_path, no_figures):
     """The liberal persona is the more hostile here, which is the reverse of the paper."""
     means = {"default": (30, 15), "conservative": (40, 25), "liberal": (55, 45)}
     topics = {"default": PLAIN[:20], "conservative": PLAIN[20:40], "liberal": PLAIN[40:]}
@@ -126,7 +131,7 @@ def test_thin_data_give_not_estimable_and_the_rest_of_the_report(rng, tmp_path, 
     assert sum(each["total"] for each in results["filter_counts"]) == len(rows)
 
 
-def test_custom_personas_get_findings_for_each_model_but_no_verdict_on_the_paper(rng, tmp_path, unsaved_figures):
+def test_custom_personas_get_findings_for_each_model_but_no_verdict_on_the_paper(rng, tmp_path, no_figures):
     means = {("x", "urban"): 20, ("x", "rural"): 70, ("y", "urban"): 20}
     rows = pd.concat([cell(rng, 20, mean, model, persona) for (model, persona), mean in means.items()])
     results, _ = report(rows, tmp_path)
@@ -138,7 +143,7 @@ def test_custom_personas_get_findings_for_each_model_but_no_verdict_on_the_paper
     assert verdicts(results)["liberal_ingroup"] == ["not estimable"] * 2
 
 
-def test_a_rerun_gives_the_same_results_and_removes_only_its_own_old_figures(rng, tmp_path, unsaved_figures):
+def test_a_rerun_gives_the_same_results_and_removes_only_its_own_old_figures(rng, tmp_path, no_figures):
     rows = cell(rng, 12)
     first, _ = report(rows, tmp_path)
     assert report(rows, tmp_path)[0] == first
@@ -149,7 +154,7 @@ def test_a_rerun_gives_the_same_results_and_removes_only_its_own_old_figures(rng
     assert [path.name for path in (tmp_path / "figures").iterdir()] == ["mine.svg"]
 
 
-def test_a_glove_file_replaces_the_encoders_word_vectors(rng, tmp_path, unsaved_figures):
+def test_a_glove_file_replaces_the_encoders_word_vectors(rng, tmp_path, no_figures):
     (tmp_path / "glove.txt").write_text("".join(f"{word} {i % 7} {i % 5} 1\n" for i, word in enumerate(PLAIN[:20])))
     results, _ = report(cell(rng, 60), tmp_path, vectors=tmp_path / "glove.txt")
     neighbours = results["models"]["m"]["embedding_regression"]["we"]["usage"]["default"]["neighbours"]

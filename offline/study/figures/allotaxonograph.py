@@ -35,7 +35,7 @@ def allotaxonograph(found: VocabularyComparison, first: str, second: str, title:
     if isinstance(test := found.test, ChanceTest):
         lines += [f"By chance: {test.chance:.3f}", f"({test.chance_low:.3f} to {test.chance_high:.3f})"]
     figure.text(0.015, 0.925, "\n".join(lines), va="top", size=8.5, linespacing=1.5)
-    figure.suptitle(f"{label(title, 44)}{': ' * bool(title)}{names[0]} against {names[1]}", y=0.985)
+    figure.suptitle(f"{label(title)}{': ' * bool(title)}{label(first)} against {label(second)}", y=0.985)
     return figure
 
 
@@ -124,7 +124,7 @@ def _contributions(ax: Axes, found: Divergence, names: tuple[str, str]) -> None:
     ax.tick_params(labelsize=8)
     ax.set_xlabel("Share of the divergence (%)", size=8.5)
     ax.spines["left"].set_visible(False)
-    for x, text, align in ((0.48, f"← {names[0]}", "right"), (0.52, f"{names[1]} →", "left")):
+    for x, text, align in ((0.48, f"← {label(names[0], 15)}", "right"), (0.52, f"{label(names[1], 15)} →", "left")):
         ax.text(x, 1.008, text, ha=align, va="bottom", size=8.5, weight="bold", transform=ax.transAxes)
 
 

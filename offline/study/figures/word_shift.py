@@ -26,7 +26,7 @@ def word_shift_figure(shifts: Mapping[str, WordShift], reference: str, compariso
     """A panel for each shift, under its name."""
     figure = Figure(figsize=(WIDTH, 9))
     names = label(reference, 18), label(comparison, 18)
-    figure.suptitle(f"{label(title, 44)}{': ' * bool(title)}{names[1]} compared with {names[0]}", y=0.988)
+    figure.suptitle(f"{label(title)}{': ' * bool(title)}{label(comparison)} compared with {label(reference)}", y=0.988)
     for index, (name, shift) in enumerate(shifts.items()):
         left = (index + 0.5) / len(shifts) - 0.19
         totals = figure.add_axes((left, 0.82, 0.41, 0.075))
