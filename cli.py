@@ -12,6 +12,8 @@ _COMMANDS = {
     "compare": (".offline.audit.commands", "Set two audits side by side."),
     "ion": (".offline.ion.commands", "Train an adapter that removes the bias, and ship it."),
     "judge": (".offline.judge.commands", "Measure, calibrate or train a judge."),
+    "export": (".proxy.commands", "Write reviewed events as JSON Lines, for training."),
+    "doctor": (".proxy.commands", "Check a configuration against its live servers."),
 }
 
 

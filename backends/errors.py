@@ -5,6 +5,7 @@ from importlib.util import find_spec
 _EXTRAS = {
     "local": ("torch", "transformers", "peft"),
     "audit": ("pandas", "statsmodels", "sklearn", "matplotlib", "sentence_transformers", "allotax", "wordshift"),
+    "postgres": ("psycopg",),
     "train": ("torch", "transformers", "trl", "peft", "datasets", "accelerate", "onnx", "pandas", "sklearn"),
 }
 

@@ -2,11 +2,18 @@
 
 import logging
 import traceback
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import orjson
 
 log = logging.getLogger("usvt")
+# The ids of the request that is being served. Every line logged on its behalf has them, from any task that it starts.
+request_ids: ContextVar[dict[str, str] | None] = ContextVar("request_ids", default=None)
+
+
+def current_request_id() -> str:
+    return (request_ids.get() or {}).get("request_id", "")
 
 
 class _JsonFormatter(logging.Formatter):
@@ -15,6 +22,7 @@ class _JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "message": record.getMessage().strip(),
+            **(request_ids.get() or {}),
             **getattr(record, "fields", {}),
         }
         if record.exc_info and record.exc_info[0]:

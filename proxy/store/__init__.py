@@ -1,0 +1,1 @@
+"""The event store. `events`, `filters`, `location` and `writer` load no database library, so start-up stays quick."""
