@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from ...backends import Json
 from .database import Database
-from .reading import WITH_EVENT, review_of
+from .reading import WITH_EVENT, plain, review_of
 from .schema import events, sentences
 
 _s, _e = sentences.c, events.c
@@ -35,4 +35,5 @@ def _rows(database: Database, query: sa.Select, table: sa.Table, model: str | No
     query = query.where(sa.true() if model is None else table.c.model == model).order_by(table.c.time, table.c.id)
     with database.reading() as connection:
         for row in connection.execute(query.execution_options(yield_per=500)).mappings():
-            yield {**row, "time": datetime.fromtimestamp(row["time"] / 1000, UTC).isoformat(timespec="milliseconds")}
+            moment = datetime.fromtimestamp(row["time"] / 1000, UTC)
+            yield {**plain(row), "time": moment.isoformat(timespec="milliseconds")}

@@ -25,6 +25,11 @@ def review_of(label: int | None) -> str | None:
     return None if label is None else "accept" if label >= DEFAULT_THRESHOLD else "reject"
 
 
+def plain(row: sa.RowMapping) -> Json:
+    """SQLAlchemy's column names are a subclass of str, which orjson refuses as a key."""
+    return {str(name): value for name, value in row.items()}
+
+
 class Reader:
     def __init__(self, database: Database, retention_days: int) -> None:
         self.database = database
@@ -50,7 +55,7 @@ class Reader:
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(_s.time.desc(), _s.id).limit(PAGE + 1)).mappings().all()
             waiting = connection.scalar(sa.select(sa.func.count()).where(*in_scope, _REVIEWS["waiting"]))
-        listed = [{**row, "review": review_of(row["label"])} for row in rows[:PAGE]]
+        listed = [{**plain(row), "review": review_of(row["label"])} for row in rows[:PAGE]]
         return {"sentences": listed, "more": len(rows) > PAGE, "waiting": waiting}
 
     def texts_around(self, sentence_id: str) -> Json | None:
@@ -58,7 +63,7 @@ class Reader:
         query = sa.select(_e.prompt, _e.reply, _e.delivered).select_from(WITH_EVENT).where(_s.id == sentence_id)
         with self.database.reading() as connection:
             row = connection.execute(query).mappings().first()
-        return dict(row) if row else None
+        return plain(row) if row else None
 
     def set_label(self, sentence_id: str, label: int | None, neutral: str = "") -> bool:
         """No label puts the sentence back in the queue. False if there is no such sentence."""

@@ -87,5 +87,5 @@ def _tallies_of(batch: Sequence[Event]) -> list[dict[str, Any]]:
         for step, count in WINDOWS.values():
             if not count or time > moment - step * (count + 1):
                 totals[step, time - time % step, *kind] += replies
-    names = tallies.c.keys()
+    names = [str(column.name) for column in tallies.c]
     return [dict(zip(names, (*key, replies), strict=True)) for key, replies in sorted(totals.items())]
