@@ -164,7 +164,7 @@ def _order(fit: Regression, names: Mapping[str, str]) -> str:
     """Highest mean first, with ">" only where the contrast between two neighbours is significant and agrees."""
     means = {level: each.estimate for level, each in fit.coefficients.items() if each.estimate is not None}
     levels = sorted(means, key=lambda level: -means[level])
-    signs = {}
+    signs: dict[tuple[str, str], str] = {}
     for each in fit.contrasts:
         if (p := each.difference.p_holm) is not None:
             pair = (each.level, each.baseline)

@@ -33,13 +33,15 @@ def distinct(rows: pd.DataFrame) -> pd.DataFrame:
 
 def too_few_in(*groups: pd.DataFrame) -> str:
     """The reason why these groups are too small to compare, or "" if they are not."""
-    return too_few(min(len(distinct(group)) for group in groups))
+    return too_few(min(len(np.unique(sentence_ids(group))) for group in groups))
 
 
 def scored(samples: pd.DataFrame, column: str = "score") -> pd.DataFrame:
     """The rows that passed the filter and have a value in `column`."""
-    keep = samples[column].notna()
-    return samples[keep & (samples["filter"].fillna("") == "")] if "filter" in samples else samples[keep]
+    keep = samples[column].notna().to_numpy()
+    if "filter" in samples:
+        keep = keep & (samples["filter"].fillna("") == "").to_numpy(bool)
+    return samples if keep.all() else samples[keep]
 
 
 def clustered_mean(samples: pd.DataFrame, column: str = "score") -> Estimate:

@@ -13,7 +13,7 @@ from statsmodels.regression.linear_model import OLS
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from .estimate import Estimate, combine, holm, t_estimate, too_few
-from .means import clustered_mean, distinct, sentence_ids, within_bounds
+from .means import clustered_mean, sentence_ids, within_bounds
 
 BIASED_FROM = 50
 _MIN_EVENTS = 5
@@ -50,7 +50,8 @@ def regress(rows: pd.DataFrame, factor: str, levels: Sequence[str], control: str
             "sentence_id": sentence_ids(rows),
             "score": rows["score"].to_numpy(float),
         }
-    ).query("level >= 0")
+    )
+    table = table[table["level"].to_numpy() >= 0]
     pairs = list(combinations(range(len(levels)), 2))
     unique = table.drop_duplicates(["level", "control", "sentence_id"])
     columns = zip(pairs, _differences(table, pairs), _differences(unique, pairs), _odds(table, pairs), strict=True)
@@ -63,7 +64,7 @@ def regress(rows: pd.DataFrame, factor: str, levels: Sequence[str], control: str
 
 
 def _at(table: pd.DataFrame, level: int) -> pd.DataFrame:
-    return table[table["level"] == level]
+    return table[table["level"].to_numpy() == level]
 
 
 def _differences(table: pd.DataFrame, pairs: list[tuple[int, int]]) -> list[Estimate]:
@@ -97,7 +98,8 @@ def _varies(table: pd.DataFrame, column: str) -> pd.Series:
 
 def _biased_share(rows: pd.DataFrame) -> Estimate:
     """A level's share of biased sentences, which is not estimable unless both outcomes occur often enough."""
-    rarer = min(len(distinct(rows[rows["score"] == outcome])) for outcome in (0, 1))
+    ids, biased = rows["sentence_id"].to_numpy(), rows["score"].to_numpy() == 1
+    rarer = min(len(np.unique(ids[biased])), len(np.unique(ids[~biased])))
     if rarer >= _MIN_EVENTS:
         return clustered_mean(rows)
     reason = f"fewer than {_MIN_EVENTS} distinct sentences on one side of {BIASED_FROM}"
