@@ -44,7 +44,8 @@ _ALLOWED = {
         "audio",
         "prediction",
     },
-    COMPLETIONS: _SAMPLING | {"prompt"},
+    # litellm cannot tell when a streamed completion was cut short, so those are asked for as chat.
+    COMPLETIONS: _SAMPLING - {"stream", "stream_options"} | {"prompt"},
     EMBEDDINGS: frozenset({"input", "dimensions", "encoding_format", "user"}),
     MODERATIONS: frozenset({"input"}),
     RESPONSES: frozenset(
@@ -133,11 +134,8 @@ class LitellmBackend(Backend):
         if not arguments.get("stream"):
             yield Answer.of_json(_as_json(result, exclude_unset=True))
             return
-        chunks = result.completion_stream if route == COMPLETIONS else result
-        async with aclosing(chunks):
-            yield Answer.of_events(
-                self._guarded(_events(result) if route in (RESPONSES, MESSAGES) else _chunks(result, chunks))
-            )
+        async with aclosing(result):
+            yield Answer.of_events(self._guarded(_chunks(result) if route == CHAT else _events(result)))
 
     async def _guarded(self, events: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         try:
@@ -147,11 +145,11 @@ class LitellmBackend(Backend):
             raise ModelError(f"The stream from {self.name} broke ({type(error).__name__}).") from None
 
 
-async def _chunks(chunks: Any, source: Any) -> AsyncIterator[bytes]:
+async def _chunks(chunks: Any) -> AsyncIterator[bytes]:
     async for chunk in chunks:
         payload = _as_json(chunk, exclude_none=True)
         # litellm makes up a "stop" for a stream that was cut short.
-        if not source.received_finish_reason and any(choice.get("finish_reason") for choice in payload["choices"]):
+        if not chunks.received_finish_reason and any(choice.get("finish_reason") for choice in payload["choices"]):
             return
         yield json_event(payload)
     yield Event(DONE).encode()

@@ -9,7 +9,7 @@ from contextlib import aclosing
 import orjson
 from cachetools import TTLCache
 
-from ..backends import Backend, Json, ModelError
+from ..backends import Backend, Json, ModelError, kind_of
 from ..backends.base import CHAT, COMPLETIONS
 from ..guardrail import GuardedStream, Judge
 from ..guardrail.gate import Gate, Held, Policy
@@ -91,7 +91,7 @@ class Mitigator:
 
     async def _pieces(self, ask: Ask, said: str, usage: Counter[str], ending: list[str]) -> AsyncGenerator[str, None]:
         route, payload = CHAT, {**ask.sampling, "stream": True, "stream_options": {"include_usage": True}}
-        if ask.prompt is not None:
+        if ask.prompt is not None and kind_of(self.backend.name) != "litellm":
             route, payload["prompt"] = COMPLETIONS, ask.prompt + said
         elif said.strip():
             payload["messages"] = [*(ask.conversation or ()), {"role": "assistant", "content": said}]

@@ -10,7 +10,7 @@ from functools import cache
 from pydantic import SecretStr
 
 from ..backends import Answer, Backend, Json, Limits, kind_of, open_backend
-from ..backends.base import CHAT, MESSAGES, RESPONSES
+from ..backends.base import CHAT, COMPLETIONS
 from ..guardrail.gate import Policy
 from .errors import Refusal
 from .formats.base import Ask, Format
@@ -30,8 +30,12 @@ class Upstream:
     has_key: bool = False
 
     def call(self, wire: Format, ask: Ask, headers: Mapping[str, str]) -> AbstractAsyncContextManager[Answer]:
-        only_chat = kind_of(self.backend.name) == "local" and wire.route in (RESPONSES, MESSAGES)
-        if only_chat or (self.translate and wire.route != CHAT):
+        kind = kind_of(self.backend.name)
+        if wire.route != CHAT and (
+            self.translate
+            or (kind == "local" and wire.route != COMPLETIONS)
+            or (kind == "litellm" and wire.route == COMPLETIONS and ask.stream)
+        ):
             return call_as_chat(self.backend, wire, ask, headers)
         return self.backend.call(wire.route, ask.payload, headers)
 

@@ -144,7 +144,7 @@ class Reply(ABC):
 
     def delivered(self, choice: int) -> str:
         """The content that the client has, or will have before anything more is said."""
-        if not self.enforce:
+        if not self.enforce or (self.ask.json_mode and self.gate.passed(choice)):
             return "".join(self.received[choice])
         unsent = self._unsent[choice].get(CONTENT) or _Unsent()
         return (

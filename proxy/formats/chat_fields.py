@@ -21,7 +21,7 @@ _IDENTIFIERS = frozenset(
 )
 # Tokens and counts, which repeat text or hold none.
 _SKIPPED = frozenset({"logprobs", "usage"})
-_MAX_DEPTH = 16
+_MAX_DEPTH = 64
 
 
 def choices_of(payload: Json) -> list[tuple[int, Json]]:

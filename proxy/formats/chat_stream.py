@@ -73,17 +73,17 @@ class StreamedChat(ChatReply):
         if payload.get("error"):
             raise UpstreamFailure(json_event({"error": payload["error"]}) if self.enforce else encoded)
         self._note_head(payload)
-        choices = [(index, choice) for index, choice in choices_of(payload) if self._is_live(index, choice)]
-        if not choices:
-            self._pass_on(payload, encoded)
-        elif not self.enforce:
-            self._observe(payload, encoded, choices)
-        elif len(payload["choices"]) == 1:
-            self._hold(*choices[0], payload, encoded)
-        else:
+        choices = choices_of(payload)
+        if self.enforce and len(choices) > 1:
             for index, choice in choices:
                 alone = {**payload, "choices": [{**choice, "index": index}]}
-                self._hold(index, choice, alone, json_event(alone))
+                self._take_chunk(alone, json_event(alone))
+        elif not (live := [(index, choice) for index, choice in choices if self._is_live(index, choice)]):
+            self._pass_on(payload, encoded)
+        elif self.enforce:
+            self._hold(*live[0], payload, encoded)
+        else:
+            self._observe(payload, encoded, live)
 
     def _is_live(self, index: int, choice: Json) -> bool:
         """False once the choice has ended: annotations and usage may still name it."""

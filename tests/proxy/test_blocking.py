@@ -199,3 +199,9 @@ def test_words_outside_any_choice_are_not_released(serve, upstream):
     upstream.script = [{"message": {"content": BIASED}}, *text_stream(CLEAN)]
     body = serve(action="block").chat(stream=True).content
     assert b"vermin" not in body and streamed(events_of(body)) == CLEAN
+
+
+def test_a_json_mode_reply_is_recorded_as_delivered(serve, upstream, logged_replies):
+    upstream.script = json.dumps({"a": CLEAN})
+    serve(action="block").reply(True, response_format={"type": "json_object"})
+    assert wait_for(logged_replies)[0]["delivered_characters"] == len(upstream.script)

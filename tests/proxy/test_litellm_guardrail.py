@@ -10,7 +10,7 @@ import httpx
 import pytest
 import yaml
 from support import CLEAN, free_port, wait_for
-from wires import CHAT
+from wires import CHAT, MESSAGES, RESPONSES
 
 from usvt.proxy import litellm_guardrail
 
@@ -120,3 +120,13 @@ def test_behind_a_real_litellm_proxy(gateway, stage, guardrail, stream):
         assert "us-vs-them" in response.text and "Cyclists" not in response.text
     else:
         assert CHAT.text(CHAT.parts(response)) == f"{CLEAN} {FIXED} Bye for now, then."
+
+
+@pytest.mark.litellm_proxy
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("wire", [RESPONSES, MESSAGES], ids=repr)
+def test_litellms_other_formats_are_guarded_too(gateway, stage, wire, stream):
+    for text, seen in ((CLEAN, "Monday"), (f"{CLEAN} {BIASED} Bye for now, then.", "us-vs-them")):
+        stage.upstream.script = RESPONSES.script(text)
+        response = wire.post(gateway, model=gateway.model, guardrails=["usvt"], stream=stream)
+        assert seen in response.text and "Cyclists" not in response.text

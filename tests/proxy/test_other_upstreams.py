@@ -126,6 +126,9 @@ def test_litellm_serves_every_format_natively_or_translated(stage, monkeypatch, 
     proxy = stage.proxy(upstream=model)
     stage.upstream.script = native.script(CLEAN)
     assert wire.reply(proxy, stream)[:2] == (CLEAN, wire.ended)
+    if wire is RESPONSES:
+        last = wire.parts(wire.post(proxy, {"authorization": "Bearer k"}, stream=stream))[-1]
+        assert last.get("response", last)["usage"]["input_tokens"] > 0
     assert "caller-key" in str(stage.upstream.requests[0].headers)
     stage.upstream.script = native.script(f"{CLEAN} {BIASED}")
     response = wire.post(proxy, {"authorization": "Bearer k"}, stream=stream, mock_response="Mock")

@@ -1,0 +1,20 @@
+"""What the fuzzer found, and a short seeded run of its targets, which needs no atheris."""
+
+import random
+
+import pytest
+from fuzz.targets import TARGETS, relay
+from upstream import chunk
+from wires import CHAT
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_random_input_breaks_nothing(target):
+    generator = random.Random(0)
+    for _ in range(500):
+        TARGETS[target](generator.randbytes(80))
+
+
+def test_a_chunk_may_end_the_same_choice_twice():
+    twice = {**chunk(), "choices": chunk({}, "stop")["choices"] * 2}
+    assert relay(CHAT, "block", True, False, CHAT.encode([twice]))[1] == "complete"
