@@ -76,6 +76,7 @@ def run(settings: Settings, app: Traced) -> None:
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
+            timeout_worker_healthcheck=30,  # a worker that is only busy must not be killed with its streams
             timeout_graceful_shutdown=settings.drain_seconds,
         )
 
