@@ -4,14 +4,25 @@ from pathlib import Path
 from typing import Annotated
 
 from platformdirs import user_data_path
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
-Token = Annotated[SecretStr, Field(min_length=16)]
+from .rules import Key
+
+_SHORTEST_TOKEN = 16
+
+
+def _long_enough(token: SecretStr) -> SecretStr:
+    if len(token) < _SHORTEST_TOKEN:
+        raise ValueError(f"it must have at least {_SHORTEST_TOKEN} characters")
+    return token
+
+
+Token = Annotated[Key, AfterValidator(_long_enough)]
 
 
 class MonitoringSettings(BaseModel):
     home: Path = Field(default_factory=lambda: user_data_path("usvt", appauthor=False))
-    store: SecretStr | None = None  # a Postgres URL, an SQLite file, or "off"
+    store: Key | None = None  # a Postgres URL, an SQLite file, or "off"
     retention_days: int = Field(30, ge=1, le=3650)
     store_context: bool = False
     store_prompts: bool = False
