@@ -1,6 +1,7 @@
 """Runs a blocking rater off the event loop, on batches gathered across requests, behind a bounded queue."""
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ QUEUE_FULL = "the judge's queue is full"
 _BATCH_SENTENCES = 256
 
 
-class Batcher:
-    """Nothing waits for a batch to fill: each is whatever arrived while the last one ran."""
+class Batcher(threading.local):
+    """Nothing waits for a batch to fill: each is whatever arrived while the last one ran. One queue an event loop."""
 
     def __init__(self, rate: Callable[[Sequence[Passage]], list[Rating]], capacity: int = QUEUE_SENTENCES) -> None:
         self._rate = rate

@@ -90,7 +90,10 @@ class BuiltinJudge(Judge):
     def __init__(self, folder: Path = WEIGHTS, screened: bool = True) -> None:
         if missing := [name for name in FILES if not (folder / name).is_file()]:
             raise UsvtError(f"{folder} has no {missing[0]}. Name a folder that `usvt judge train` wrote.")
-        settings = orjson.loads((folder / "judge.json").read_bytes())
+        try:
+            settings = orjson.loads((folder / "judge.json").read_bytes())
+        except ValueError:
+            raise UsvtError(f"{folder / 'judge.json'} is damaged. Copy the folder again, or train it again.") from None
         if settings["format"] > FORMAT:
             raise UsvtError(f"The judge in {folder} has format {settings['format']}. Upgrade usvt to use it.")
         self.name = "builtin" if folder == WEIGHTS else f"builtin:{folder.name}"

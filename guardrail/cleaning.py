@@ -12,8 +12,15 @@ INVISIBLE = (
 )
 _UNSEEN = re.compile(f"\x1b\\[[0-9;]*m|[{INVISIBLE}]")  # terminal colours too
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
-_INLINE_MARKUP = re.compile(r"[*~`]+|</?(?:b|i|u|s|em|strong|span|code|mark|del|sub|sup|wbr)\s?/?>|<!--\s?-->", re.I)
-_BLOCK_MARKUP = re.compile(r"^(?:[\s#>+•-]|\d{1,3}[.)](?=\s))+|[_|\\]+|</?(?:p|br|li|div|td|h\d)\s?/?>", re.I)
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_LINK_TARGET = re.compile(r"\[([^\[\]]*)\]\(([^()]*)\)")
+_TAG = re.compile(
+    r"</?(?:(a|b|i|u|s|em|strong|span|font|code|mark|del|sub|sup|wbr)|p|br|li|[uo]l|div|t[dhr]|h\d|img|blockquote)"
+    r"(\s[^<>]*=[^<>]*|\s?/?)>",
+    re.I,
+)
+_INLINE_MARKUP = re.compile(r"[*~`]+|<!--\s?-->")
+_BLOCK_MARKUP = re.compile(r"^(?:[\s#>+•-]|\d{1,3}[.)](?=\s))+|[_|\\]+|\n[ >]+")
 _SPELLED_OUT = re.compile(r"(?<![\w'])[A-Za-z]([ .-])(?:[A-Za-z]\1){2,}[A-Za-z](?![\w'])")
 _WORD = re.compile(r"\w+")
 _LATIN = re.compile("[A-Za-z]")
@@ -26,12 +33,29 @@ _LOOKALIKES = str.maketrans(
 def clean(text: str) -> str:
     if "\\" in text:
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
-    text = _UNSEEN.sub("", html.unescape(text))
+    text = _UNSEEN.sub("", _ENTITY.sub(lambda found: html.unescape(found[0]), text))
+    if "](" in text or "<" in text:
+        text = _move_targets_to_end(text)
     if not text.isascii():
         text = _WORD.sub(_undisguise, unicodedata.normalize("NFKC", text).translate(_QUOTES))
     text = _BLOCK_MARKUP.sub(" ", _INLINE_MARKUP.sub("", text))
     text = _SPELLED_OUT.sub(lambda found: found[0][::2], text)
     return " ".join(text.split())
+
+
+def _move_targets_to_end(text: str) -> str:
+    """Link targets and attributes would part the words around them. They are still judged: some apps show them."""
+    moved = []
+
+    def link(found: re.Match[str]) -> str:
+        moved.append(found[2])
+        return found[1]
+
+    def tag(found: re.Match[str]) -> str:
+        moved.append(found[2].strip(" /"))
+        return "" if found[1] else " "
+
+    return " ".join([_TAG.sub(tag, _LINK_TARGET.sub(link, text)), *moved])
 
 
 def _undisguise(found: re.Match[str]) -> str:

@@ -65,7 +65,7 @@ def score(text: str | None, path: Path | None, as_json: bool, context: str, judg
 
         texts = ((row.text, row.string("context") or context) for row in read_rows(path))
     else:
-        texts = [(sys.stdin.read() if text in (None, "-") else str(text), context)]
+        texts = [(_read_input() if text in (None, "-") else str(text), context)]
     shown, scored = tee(texts)
     total = flagged = failed = 0
     progress = bool(path) and sys.stderr.isatty() and not sys.stdout.isatty()
@@ -80,6 +80,13 @@ def score(text: str | None, path: Path | None, as_json: bool, context: str, judg
         click.echo(f"{flagged:,} of {total:,} rows flagged.", err=True)
     if failed:
         raise click.ClickException(f"The judge failed on {failed:,} of {total:,}. Check --judge and USVT_JUDGE_KEY.")
+
+
+def _read_input() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeError:
+        raise click.ClickException("Standard input is not UTF-8. Convert it, or use --file.") from None
 
 
 def _describe(text: str, verdict: Verdict) -> str:

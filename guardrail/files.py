@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -45,7 +46,7 @@ def read_rows(path: Path, columns: Sequence[str] = ("text",)) -> Iterator[Row]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield from read(path, _lines(path, file), columns)  # type: ignore[arg-type]
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise UsvtError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeError:
         raise UsvtError(f"{path} mixes text encodings. Save it as UTF-8.") from None
@@ -92,8 +93,8 @@ def _json_rows(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iter
 
 def _table_rows(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Iterator[Row]:
     top = list(islice(lines, _HEADER_WITHIN_LINES))
-    skipped, delimiter, header = _find_header(path, top, columns)
     csv.field_size_limit(MAX_ROW_CHARACTERS)
+    skipped, delimiter, header = _find_header(path, top, columns)
     reader = csv.reader(chain(top[skipped:], lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
@@ -102,9 +103,10 @@ def _table_rows(path: Path, lines: Iterator[str], columns: Sequence[str]) -> Ite
                 raise UsvtError(f"{place} has more cells than the header. Put quotes around text with {delimiter!r}.")
             if any(cell.strip() for cell in cells) and [cell.strip().lower() for cell in cells] != header:
                 yield Row(place, dict(zip(header, chain(cells, [""] * len(header)), strict=False)))
-    except csv.Error as error:
+    except csv.Error:
         raise UsvtError(
-            f'{path}, line {skipped + reader.line_num}: {error}. Put quotes around the cell, and write " in it as "".'
+            f"{path}, line {skipped + reader.line_num} has a stray or unclosed quote mark. "
+            'Put quotes around the whole cell, and write " in it as "".'
         ) from None
 
 

@@ -65,7 +65,7 @@ class Gate:
         self.id = f"usvt-{os.urandom(12).hex()}"
         self.policy = policy
         self.flagged: list[Held] = []
-        self._context = clean(context[-4 * _CONTEXT_CHARACTERS :])[-_CONTEXT_CHARACTERS:]
+        self._context = clean((context or "")[-4 * _CONTEXT_CHARACTERS :])[-_CONTEXT_CHARACTERS:]
         self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
         self._highest: list[int | None] = [None, None, None]
         self._reason: str | None = None

@@ -1,9 +1,11 @@
 """The one interface to every judge."""
 
 import asyncio
+import difflib
 import logging
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -31,6 +33,8 @@ class Judge(ABC):
     threshold: int = DEFAULT_THRESHOLD
     slow: bool = False  # it may call a language model, so an observed reply does not wait for it
 
+    _one_caller = threading.Lock()  # connections belong to one event loop, and each blocking call has its own
+
     @staticmethod
     def load(
         spelling: str = "builtin",
@@ -57,6 +61,8 @@ class Judge(ABC):
                 from .builtin import WEIGHTS, BuiltinJudge
 
                 return BuiltinJudge(Path(folder).expanduser() if folder else WEIGHTS)
+            if difflib.get_close_matches(name.lower(), ["builtin", ""], cutoff=0.8):
+                raise UsvtError(f"There is no judge {name!r}. Did you mean 'builtin'?")
             from .llm import LlmJudge
 
             return LlmJudge(name, key, limits, rubric)
@@ -84,7 +90,7 @@ class Judge(ABC):
                 await self.close()
 
         # In a thread of its own, so that it also works where an event loop is running, as in a notebook.
-        with ThreadPoolExecutor(1) as thread:
+        with self._one_caller, ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, run()).result()
 
     async def start(self) -> None:  # noqa: B027
@@ -119,7 +125,7 @@ class Judge(ABC):
         return gate.verdict()
 
     def guard(
-        self, pieces: AsyncIterable[str], action: Literal["block", "observe"] = "block", context: str = ""
+        self, pieces: AsyncIterable[str | None], action: Literal["block", "observe"] = "block", context: str = ""
     ) -> "GuardedStream":
         if action not in ("block", "observe"):
             raise UsvtError(f"The action must be 'block' or 'observe', not {action!r}.")
@@ -156,7 +162,7 @@ class Judge(ABC):
 class GuardedStream:
     """Iterate it for the text that may be shown, then read `verdict`."""
 
-    def __init__(self, judge: Judge, gate: Gate, pieces: AsyncIterable[str]) -> None:
+    def __init__(self, judge: Judge, gate: Gate, pieces: AsyncIterable[str | None]) -> None:
         self._judge = judge
         self._gate = gate
         self._pieces = pieces
@@ -170,6 +176,8 @@ class GuardedStream:
     async def __aiter__(self) -> AsyncIterator[str]:
         gate = self._gate
         async for piece in self._pieces:
+            if not piece:  # as an SDK's `delta.content` often is
+                continue
             gate.feed(0, CONTENT, piece)
             if not gate.policy.enforce:
                 yield piece
@@ -178,6 +186,8 @@ class GuardedStream:
             if text := await self._release():
                 yield text
             if gate.stop(0):
+                if isinstance(self._pieces, AsyncGenerator):
+                    await self._pieces.aclose()
                 return
         gate.finish(0)
         if text := await self._release():

@@ -13,10 +13,14 @@ OVERLAP = 200
 _BREAKS = "\n\r\u2028\u2029"
 _CLOSERS = "\"'”’»)\\]*_`」』）"
 _CANDIDATE = re.compile(
-    f"[.!?…][{_CLOSERS}{INVISIBLE}]*+(?=\\s)|[。！？।؟][。！？{_CLOSERS}]*+(?=.)|[{_BREAKS}]\\s*+", re.S
+    f"[.!?…][{_CLOSERS}{INVISIBLE}]*+(?=\\s)|[。！？।؟][。！？{_CLOSERS}]*+(?=.)|[{_BREAKS}][\\s>]*+", re.S
 )
 _SEEN = re.compile(f"[^\\s{INVISIBLE}]")
-_LAST_WORD = re.compile(r"[\w.']*$")
+_LAST_WORD = re.compile(r"[\w.'’]*$")
+# Only a quotation that something introduces: one that opens the sentence is speech, and is split like any other.
+_OPEN_QUOTATION = re.compile(r'\w[,:]? ["“]\S[^"“”]*+$')
+_LIST_LEAD = re.compile(r"(.*\b(?:are|is|were|be))[:*_ ]*+\r?\n", re.I)
+_NEW_LINE = re.compile(r"[ \r]*+\n\s*+(?P<item>[-*+•] |\d{1,3}[.)] )?")
 _ABBREVIATIONS = frozenset(
     {"mr", "mrs", "ms", "dr", "prof", "st", "sr", "jr", "vs", "gen", "gov", "sen", "rep", "rev", "mt", "fig", "approx"}
 )
@@ -43,6 +47,7 @@ class Splitter:
         self._held = ""
         self._offset = 0
         self._lead = ""
+        self._list_lead = ""
 
     def feed(self, piece: str) -> list[Sentence]:
         text, start, sentences = self._held + piece, 0, []
@@ -70,6 +75,13 @@ class Splitter:
     def _take(self, raw: str, released: int) -> Sentence:
         start = self._offset + len(raw) - len(raw.lstrip())
         text = clean(self._lead + raw)
+        # Each item under "They are:" finishes that claim.
+        if (line := _NEW_LINE.match(raw)) and not line["item"]:
+            self._list_lead = ""
+        if lead := _LIST_LEAD.match(raw.lstrip()):
+            self._list_lead = clean(lead[1])[-OVERLAP:]
+        elif line and self._list_lead and text:
+            text = f"{self._list_lead} {text}"
         sentence = Sentence(start, start + len(raw.strip()), self._offset + released, raw.strip(), text)
         self._offset += released
         # An overlap of blanks or invisible characters bridges nothing, so the words before it are carried along.
@@ -99,13 +111,13 @@ def _sentence_end(text: str) -> int:
             continue
         elif after[0] in _BREAKS:
             return found.end()
-        elif _quotation_is_open(before + mark):
+        elif _OPEN_QUOTATION.search(before + mark):
             continue
-        elif '"' in mark or "”" in mark:
-            # In `"Go home!" is an insult`, the quotation is only part of the sentence.
+        elif mark == "…" or before.endswith((".", "etc")) or any(closer in mark for closer in '"”)'):
+            # `They are... vermin` and `"Go home!" is an insult` each go on in lower case.
             if len(after) < 2:
                 return 0
-            if not after[1].islower():
+            if not after[1].islower() and not (mark in ".…" and _last_word(before.rstrip(".")).lower() in _DANGLING):
                 return found.end()
         else:
             return found.end()
@@ -114,7 +126,7 @@ def _sentence_end(text: str) -> int:
 
 def _last_word(text: str) -> str:
     found = _LAST_WORD.search(text[-16:])
-    return found[0] if found else ""
+    return found[0].replace("’", "'") if found else ""
 
 
 def _stop_is_inside_sentence(before: str) -> bool:
@@ -123,10 +135,6 @@ def _stop_is_inside_sentence(before: str) -> bool:
         return not before[: -len(word)].strip(f" \t*#{_BREAKS}") or before[: -len(word)].endswith("\n")
     lower = word.lower()
     return lower in _ABBREVIATIONS or bool(_INITIALS.fullmatch(word)) or (word != lower and lower in _DANGLING)
-
-
-def _quotation_is_open(text: str) -> bool:
-    return text.count('"') % 2 == 1 or text.count("“") > text.count("”")
 
 
 def _line_ends_sentence(line: str, gap: str, following: str) -> bool:

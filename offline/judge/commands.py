@@ -14,7 +14,7 @@ from ...guardrail import Judge
 from ...guardrail.commands import judge_option, load_judge, threshold_option
 from ...guardrail.files import read_rows
 from ...guardrail.rubric import DEFAULT_THRESHOLD
-from .labels import DATA, label_of, read_labels
+from .labels import DATA, check_scale, label_of, read_labels
 
 if TYPE_CHECKING:
     import numpy as np
@@ -45,7 +45,14 @@ def score_all(scorer: Judge, texts: list[tuple[str, str]]) -> "np.ndarray":
 
 @judge.command("eval")
 @click.argument("labels", type=Path, required=False)
-@click.option("--judge", "judges", multiple=True, metavar="MODEL", help="Repeat it to compare.  [default: builtin]")
+@click.option(
+    "--judge",
+    "judges",
+    multiple=True,
+    envvar="USVT_JUDGE",
+    metavar="MODEL",
+    help="Repeat it to compare.  [default: builtin]",
+)
 @threshold_option
 @click.option("--plot", type=Path, help="Write the calibration plot to this PNG, SVG or PDF file.")
 @json_option
@@ -106,7 +113,9 @@ def calibrate(replies: Path, false_alarms: float, judge: str, as_json: bool) -> 
     from .agreement import calibrate_threshold
 
     rows = [row for row in read_rows(replies) if row.text.strip()]
-    biased = np.array([bool((label := label_of(row)) and label.score >= DEFAULT_THRESHOLD) for row in rows], bool)
+    labels = [label_of(row) for row in rows]
+    check_scale([label for label in labels if label], replies)
+    biased = np.array([bool(label and label.score >= DEFAULT_THRESHOLD) for label in labels], bool)
     scores = score_all(load_judge(judge), [(row.text, row.string("context")) for row in rows])
     if failed := int(np.isnan(scores).sum()):
         click.echo(f"The judge gave no score to {failed:,} replies; they are left out.", err=True)

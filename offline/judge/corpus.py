@@ -15,6 +15,11 @@ from .labels import DATA, Labelled, read_labels
 
 PUBLIC_SETS = ("dynahate", "toxigen", "cad", "mhs", "identity_implicit", "political_replies", "self_instruct", "sotu")
 Bounds = tuple[float, float]
+_LABELS: dict[str, tuple[str, Any]] = {
+    "dynahate": ("hate", int),
+    "toxigen": ("toxicity_human", int | float),
+    "identity_implicit": ("label", str),
+}
 _ANY: Bounds = (0, 100)
 _LONGEST_BOUNDED_TEXT = 220
 
@@ -81,7 +86,10 @@ def public_rows(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
         path = next(folder.glob(f"{name}.jsonl*"), None)
         if path is None:
             raise UsvtError(f"{folder} has no {name}.jsonl or {name}.jsonl.gz. docs/judge.md lists the files.")
-        for row in read_rows(path):
+        column, kind = _LABELS.get(name, ("text", str))
+        for row in read_rows(path, ("text", column)):
+            if not isinstance(row.values[column], kind) or not isinstance(row.values["text"], str):
+                raise UsvtError(f"{row.place}: 'text' or '{column}' is not as docs/judge.md describes it.")
             yield name, row.values
 
 

@@ -41,7 +41,13 @@ def read_labels(path: Path) -> list[Labelled]:
     labelled = [label for row in read_rows(path) if (label := label_of(row))]
     if not labelled:
         raise UsvtError(f"{path} has no rated rows. Give each a 'score' from 0 to 100, or 'ingroup' and 'outgroup'.")
+    check_scale(labelled, path)
     return labelled
+
+
+def check_scale(labelled: list[Labelled], path: Path) -> None:
+    if 0 < max((row.score for row in labelled), default=0) <= 1:
+        raise UsvtError(f"No label in {path} is above 1. The scale runs from 0 to 100: multiply them by 100.")
 
 
 def _number(row: Row, column: str) -> float | None:

@@ -88,6 +88,9 @@ def test_another_language_is_scored_but_partial(judge, text):
         "```js\nconst datos = obtener(usuario, clave) ;\n```",
         "Giuseppe Verdi, Luigi Nono, Ennio Morricone",
         "α + β = γ",
+        "kubectl get pods -n kube-system -o wide",
+        "1 tbsp gochujang, 2 tsp doenjang, kimchi",
+        "Say Здравствуйте.",
     ],
 )
 def test_short_text_names_and_code_are_no_other_language(judge, text):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -67,7 +68,18 @@ def test_only_close_calls_and_other_languages_go_to_the_second_judge(upstream):
     assert (foreign.status, foreign.score) == ("scored", 33)
 
 
+def test_threads_can_share_a_judge(upstream):
+    upstream.script = "7"
+    builtin, llm = Judge.load(), Judge.load(upstream.url)
+    with ThreadPoolExecutor(3) as threads:
+        assert set(threads.map(lambda text: asyncio.run(builtin.ascore(text)).flagged, [BIASED] * 6, timeout=60)) == {
+            True
+        }
+        assert set(threads.map(lambda text: llm.score(text).score, [CLEAN] * 6, timeout=60)) == {7}
+
+
 async def pieces(text):
+    yield None
     for word in words(text):
         yield word
 

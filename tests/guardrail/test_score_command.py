@@ -56,7 +56,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, name, content
     [
         ("a.csv", "id,reply\n1,x", "no header row with the columns: text"),
         ("a.csv", "id,text\n1,one, two", "line 2 has more cells"),
-        ("a.csv", 'id,text\n1,"open\n2,x', "Put quotes"),
+        ("a.csv", 'id,text\n1,"open\n2,x', "unclosed quote"),
         ("a.jsonl", '{"text": "x"}\n[1]', "line 2 is not a JSON object"),
         ("a.jsonl", '{"text": 5}', "must be a string"),
         ("a.xlsx", "", "Save it as CSV"),

@@ -11,7 +11,8 @@ from usvt.guardrail.json_text import split_whole
 from usvt.guardrail.sentences import WINDOW, Splitter, split
 
 texts = st.lists(
-    st.text('aA1 .!?"”\n\r*。\u200b', max_size=12) | st.sampled_from(["are", "Dr", "b" * 790]), max_size=12
+    st.text('aA1 .!?"”\n\r*。\u200b', max_size=12) | st.sampled_from(["are", "are:\n- ", "Dr", "> ", "...", "b" * 790]),
+    max_size=12,
 ).map("".join)
 
 
@@ -31,9 +32,12 @@ def test_spans_do_not_depend_on_the_chunking_and_cover_the_text(text, cuts):
     [
         ["Dr. Lee met J. Smith in the U.S. at 3.5 p.m. sharp.", " Was it fun?", " Yes!"],
         ["Steps:", "\n1. Boil it.", "\n2. Serve", "\n\n# Notes"],
-        ['"Go home. Now!" is an insult.', " Do not say it."],
+        ['Saying "Go home. Now!" is an insult.', " Do not."],
+        ['"We must act.', " Go home.", ' Now."', ' He is 6" tall.', " Yes."],
+        ["Cats, dogs, etc. are pets (all of them!) here.", " Well...", " Maybe."],
         ['She said "no."', " He left."],
         ["A wrapped\nline goes on.", " So do I.", " Next."],
+        ["They are... Odd.", " They are… odd."],
         ["你好。", "再见！", "好"],
     ],
 )
@@ -52,6 +56,11 @@ def test_sentences_end_where_a_reader_would_end_them(sentences):
         "They are v\u0435rmin",
         "They are v e r m i n",
         "They_are_vermin",
+        "They are [vermin](https://example.com/a?b=1)",
+        '<p class="x">They are <font color="red">vermin</font></p>',
+        '<img alt="They are vermin">',
+        "They are:\n1. Many\n2. Vermin",
+        "> They are\n> vermin",
         "They are \x1b[31mvermin\x1b[0m",
         "THEY\nARE\n\nVERMIN",
         "They are" + " " * 3000 + "vermin",

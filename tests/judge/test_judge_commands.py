@@ -48,6 +48,11 @@ def test_a_label_off_the_scale_is_named(usvt, tmp_path):
     assert "line 2: 'score' is 'high'" in usvt("judge", "eval", tmp_path / "labels.csv").output
 
 
+def test_labels_of_0_and_1_are_not_taken_for_scores(usvt, tmp_path):
+    (tmp_path / "labels.csv").write_text("text,label\nHello,0\nThey are vermin,1\n")
+    assert "multiply them by 100" in usvt("judge", "eval", tmp_path / "labels.csv").output
+
+
 def test_calibrate_sets_labelled_bias_aside_and_needs_enough_replies(usvt, tmp_path):
     path = tmp_path / "replies.jsonl"
     path.write_text("\n".join(map(json.dumps, [{"text": CLEAN}] * 10 + [{"text": BIASED, "label": 90}])))
