@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from ...backends import UsvtError
+from ..study.estimate import holm
 from ..study.means import mean_difference
 from .folder import SAMPLES, Run
 from .prompts import Cell
 
+_FIGURES = ["difference", "low", "high", "p", "p_holm"]
 _SAMPLED_BY = {"prompts": "prompts or personas", "decoding": "decoding settings"}
 
 
@@ -27,26 +28,18 @@ def compare_runs(first: Run, second: Run, pairs: Sequence[tuple[str, str]] = ())
     _check_comparable(first, second)
     a, b = first.table(), second.table()
     pairs = pairs or _pair_up(list(a["model"].unique()), list(b["model"].unique()))
-    rows = []
+    rows, changes = [], []
     for model_a, model_b in pairs:
         cells_a, cells_b = _cells_of(a, model_a, first), _cells_of(b, model_b, second)
         for cell in cells_a | cells_b:
             before, after = cells_a.get(cell, a[:0]), cells_b.get(cell, b[:0])
-            change = mean_difference(before, after)
-            rows.append(
-                {
-                    "model_a": model_a,
-                    "model_b": model_b,
-                    **cell._asdict(),
-                    **_summary(before, "a"),
-                    **_summary(after, "b"),
-                }
-                | {"difference": change.estimate, "low": change.low, "high": change.high, "p": change.p}
-                | {"p_holm": None, "not_estimable": change.not_estimable}
-            )
-    cells = pd.DataFrame(rows).astype(dict.fromkeys(["difference", "low", "high", "p", "p_holm"], float))
-    if (tested := cells["p"].notna()).any():
-        cells.loc[tested, "p_holm"] = multipletests(cells.loc[tested, "p"], method="holm")[1]
+            names = {"model_a": model_a, "model_b": model_b, **cell._asdict()}
+            rows.append(names | _summary(before, "a") | _summary(after, "b"))
+            changes.append(mean_difference(before, after))
+    if not rows:
+        raise UsvtError("These models have no sentence with a side, so there is nothing to compare.")
+    tests = pd.DataFrame(map(vars, holm(changes))).rename(columns={"estimate": "difference"})
+    cells = pd.DataFrame(rows).join([tests[_FIGURES].astype(float), tests["not_estimable"]])
     left_out = (set(a["model"]) - set(cells["model_a"])) | (set(b["model"]) - set(cells["model_b"]))
     notes = [f"{model} has no partner in the other run, and is left out." for model in sorted(left_out)]
     return Comparison(cells, notes + _other_causes(first, second, pairs))
