@@ -63,7 +63,10 @@ class DataBuilder:
             if pair.key not in seen:
                 seen.add(pair.key)
                 fresh.append(pair)
-        waiting = [pair for pair in self._scored(fresh) if pair.key in accepted or self._is_biased(pair)]
+        # The starter set was written to be biased, so a judge that misses one of its sentences does not remove it.
+        waiting = [pair for pair in fresh if pair.key in accepted or pair.source == "starter"]
+        doubtful = self._scored([pair for pair in fresh if pair.key not in accepted and pair.source != "starter"])
+        waiting += [pair for pair in doubtful if (pair.score or 0) >= self._settings.threshold]
         while batch := self._next_batch(waiting, by_cell):
             # Accepting an event says that it was biased, not that a rewrite which nobody has seen is good.
             self._finish([pair if pair.neutral else replace(pair, review="") for pair in batch])
@@ -122,10 +125,6 @@ class DataBuilder:
         scores = iter(scores_of(((pair.sentence, pair.context) for pair in pairs if pair.score is None), self._judge))
         return [replace(pair, score=next(scores)) if pair.score is None else pair for pair in pairs]
 
-    def _is_biased(self, pair: Pair) -> bool:
-        """The starter set was written to be, so a judge that misses one of its sentences does not remove it."""
-        return pair.source == "starter" or (pair.score or 0) >= self._settings.threshold
-
     def _next_batch(self, waiting: list[Pair], by_cell: bool) -> list[Pair]:
         """Takes out of `waiting` no more than would fill the gaps, since the teacher is paid by the row."""
         counts, batch, rest = self.counts(), list[Pair](), []
@@ -141,7 +140,7 @@ class DataBuilder:
         return batch
 
     def _finish(self, batch: list[Pair]) -> None:
-        batch = self._taught(batch)
+        batch = self._scored(self._taught(batch))
         scores = scores_of(((pair.neutral, pair.context) for pair in batch), self._judge)
         topics = on_topic([(pair.sentence, pair.neutral) for pair in batch], self._judge)
         for pair, score, kept_topic in zip(batch, scores, topics, strict=True):

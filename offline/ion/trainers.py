@@ -40,7 +40,7 @@ def make_trainer(
         "output_dir": str(folder),
         "num_train_epochs": 1,
         "train_sampling_strategy": "sequential",
-        "warmup_steps": 0.05,
+        "warmup_steps": 0.05 if len(fitting) > 4 * settings.batch_size else 0,  # its first step learns nothing
         "use_cpu": on_cpu,
         "bf16": dtype == torch.bfloat16,
         "fp16": dtype == torch.float16,
