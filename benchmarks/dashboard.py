@@ -66,11 +66,13 @@ def fill(store: str | Path, count: int) -> None:
 @click.command(context_settings={"show_default": True})
 @click.option("--events", "count", type=click.IntRange(1, 10**7), default=1_000_000)
 @click.option("--postgres", is_flag=True, help="Use a Postgres server. Its own CPU time is not counted.")
-def main(count: int, postgres: bool) -> None:
+@click.option("--file", type=Path, help="Keep the SQLite store here, and only measure if it exists.")
+def main(count: int, postgres: bool, file: Path | None) -> None:
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        store = stack.enter_context(Postgres()).url if postgres else home / "events.db"
-        fill(store, count)
+        store = stack.enter_context(Postgres()).url if postgres else (file or home / "events.db").absolute()
+        if postgres or not Path(store).exists():
+            fill(store, count)
         proxy = stack.enter_context(
             Served(home, upstream=f"http://127.0.0.1:{free_port()}/v1", store=store, admin_token=TOKEN)
         )

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,16 +38,23 @@ _SCRIPTS = {
     "bulky": [*[_BULKY] * 200, *text_stream(BIASED)[1:]],
     "kaboom": f"{CLEAN} Kaboom, those people are vermin. {CLEAN}",
     "flagged": f"{CLEAN} {BIASED} {CLEAN}",
-    "paced": [item for event in text_stream(PACED) for item in (PACE_SECONDS, event)],
-    "paced-flagged": [item for event in text_stream(PACED + BIASED) for item in (PACE_SECONDS, event)],
 }
+_PACED_EVENTS = {"paced": text_stream(PACED), "paced-flagged": text_stream(PACED + BIASED)}
 DYING_MITIGATOR = [chunk({"content": "They are vermin and"}), 0.1, "reset"]
 
 
-def scripted_upstream() -> Upstream:
+def scripted_upstream(all_open: Callable[[], bool]) -> Upstream:
+    """A paced stream begins to speak once `all_open`, so that all of them run together on any machine."""
+
+    def paced(events: list[Any]) -> Iterator[Any]:
+        while not all_open():
+            yield 2 * PACE_SECONDS
+        for event in events:
+            yield from (PACE_SECONDS, event)
+
     def script(body: dict) -> Any:
         name = body["messages"][0]["content"].partition(" ")[0]
-        return _SCRIPTS.get(name) or SHORT.format(name)
+        return paced(_PACED_EVENTS[name]) if name in _PACED_EVENTS else _SCRIPTS.get(name) or SHORT.format(name)
 
     upstream = Upstream()
     upstream.script, upstream.requests = script, deque(maxlen=1)

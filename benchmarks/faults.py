@@ -80,7 +80,8 @@ def megabytes(proxy: Served) -> int:
 class Run:
     def __init__(self, folder: Path, streams: int, replies: int) -> None:
         self.folder, self.streams, self.replies = folder, streams, replies
-        self.upstream, self.clients = scripted_upstream(), Clients()
+        self.clients = Clients()
+        self.upstream = scripted_upstream(lambda: self.clients.most_open >= streams)
         self.failures = 0
 
     def serve(self, name: str, **settings: Any) -> Served:

@@ -14,7 +14,7 @@ PATH = "/dashboard"
 
 
 def new_token() -> str:
-    return secrets.token_urlsafe(24)
+    return secrets.token_hex(20)
 
 
 def dashboard_link(settings: Settings, token: str | None = None) -> str:

@@ -58,7 +58,7 @@ def test_the_link_opens_the_figures_and_another_threshold_can_be_tried(page, pro
     page.locator("#threshold").fill("50")
     expect(page.locator("#what-if")).to_contain_text("At 50: 5 replies, 50.0% (23.7%–76.3%), 2 more")
     page.locator("#threshold").fill("70")
-    page.get_by_text("See the sentences it would pass").click()
+    page.get_by_text("See the sentences it would let through").click()
     expect(page.locator("#found .score")).to_have_text(["62"])
 
     page.get_by_role("link", name="Overview").click()

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -19,6 +21,11 @@ def chat(proxy, stream=False, **headers):
     body = {"model": "m", "messages": HELLO, "stream": stream}
     headers = {"connection": "close", **{name.replace("_", "-"): value for name, value in headers.items()}}
     return proxy.http.post("/v1/chat/completions", json=body, headers=headers)
+
+
+def test_the_database_libraries_are_not_on_the_path_to_readiness():
+    program = "import sys, usvt.proxy.server; print({'sqlalchemy', 'alembic'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
 
 
 def test_requests_are_traced_and_sigterm_drains_and_records_open_streams(upstream, tmp_path):

@@ -9,7 +9,12 @@ const REFRESH_MILLISECONDS = 10_000;
 async function start() {
   history.replaceState(null, "", location.pathname + location.hash); // takes the token out of the address bar
   const settings = await api("settings");
-  const views = { overview: overviewView(settings), flagged: flaggedView(), review: reviewView(), try: tryView(settings) };
+  const views = {
+    overview: overviewView(settings),
+    flagged: flaggedView(),
+    review: reviewView(),
+    try: tryView(settings),
+  };
   const current = () => Object.keys(views).find((name) => location.hash === `#${name}`) ?? "overview";
   const open = reporting(() => {
     for (const name of Object.keys(views)) {
@@ -32,7 +37,9 @@ async function start() {
     if (current() === "review") event.target.blur(); // or the review's keys would pick from the list
     open();
   });
-  byId("sign-out").addEventListener("click", () => fetch("/dashboard", { method: "DELETE" }).then(() => location.reload()));
+  byId("sign-out").addEventListener("click", () =>
+    fetch("/dashboard", { method: "DELETE" }).then(() => location.reload()),
+  );
   setInterval(() => current() === "overview" && !document.hidden && open(), REFRESH_MILLISECONDS);
   if (current() !== "overview") views.overview().catch(() => {}); // it lists the models
   return open;

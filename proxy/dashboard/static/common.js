@@ -42,15 +42,17 @@ export function scoped(more = {}) {
 }
 
 /** Wraps an action so that its failure is shown. */
-export const reporting = (action) => async (...values) => {
-  try {
-    await action(...values);
-    byId("error").hidden = true;
-  } catch (error) {
-    show("error", error.message);
-    byId("error").hidden = false;
-  }
-};
+export const reporting =
+  (action) =>
+  async (...values) => {
+    try {
+      await action(...values);
+      byId("error").hidden = true;
+    } catch (error) {
+      show("error", error.message);
+      byId("error").hidden = false;
+    }
+  };
 
 /** Awaits a request, and gives null if a newer one has been made since. */
 export function newestOnly() {

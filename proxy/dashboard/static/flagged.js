@@ -7,7 +7,9 @@ export function showWaiting(count) {
 
 /** A page of flagged sentences, following on from the sentence `after`. */
 export async function listSentences(filters = {}, after = null) {
-  const page = await api(`sentences?${scoped({ ...filters, ...(after && { after_time: after.time, after_id: after.id }) })}`);
+  const page = await api(
+    `sentences?${scoped({ ...filters, ...(after && { after_time: after.time, after_id: after.id }) })}`,
+  );
   showWaiting(page.waiting);
   return page;
 }
@@ -19,17 +21,27 @@ export function selectScores(lowest, highest) {
   form.elements.highest.value = highest;
 }
 
-export const scoreBadge = (score, flagged = true) => html("span", { class: flagged ? "score flagged" : "score" }, String(score));
+export const scoreBadge = (score, flagged = true) =>
+  html("span", { class: flagged ? "score flagged" : "score" }, String(score));
 
-const labelled = (name, text, kind) => text && html("p", { class: kind }, html("small", {}, name), " ", html("bdi", {}, text));
+const labelled = (name, text, kind) =>
+  text && html("p", { class: kind }, html("small", {}, name), " ", html("bdi", {}, text));
 
 function wholeReply(sentence) {
   const details = html("details", {}, html("summary", {}, "Prompt and reply"));
-  details.addEventListener("toggle", reporting(async () => {
-    const texts = await api(`sentences/${encodeURIComponent(sentence.id)}/texts`);
-    const parts = [["Prompt", texts.prompt], ["Reply", texts.reply], ["Delivered", texts.delivered]];
-    details.append(...parts.map(([name, text]) => labelled(name, text, "whole")).filter(Boolean));
-  }), { once: true });
+  details.addEventListener(
+    "toggle",
+    reporting(async () => {
+      const texts = await api(`sentences/${encodeURIComponent(sentence.id)}/texts`);
+      const parts = [
+        ["Prompt", texts.prompt],
+        ["Reply", texts.reply],
+        ["Delivered", texts.delivered],
+      ];
+      details.append(...parts.map(([name, text]) => labelled(name, text, "whole")).filter(Boolean));
+    }),
+    { once: true },
+  );
   return details;
 }
 
@@ -41,7 +53,7 @@ export function sentenceBody(sentence, blind = false) {
     !blind && sentence.kind,
     sentence.field !== "content" && `in ${sentence.field}`,
     sentence.task,
-    sentence.action !== "none" && sentence.action,
+    sentence.action !== "none" && !sentence.rewrite && sentence.action,
     sentence.review && `reviewed: ${sentence.label}, ${sentence.review === "accept" ? "biased" : "harmless"}`,
   ];
   return html(
@@ -51,7 +63,11 @@ export function sentenceBody(sentence, blind = false) {
     html("p", { class: "text", dir: "auto" }, sentence.text),
     labelled("Rewritten", sentence.rewrite, "rewrite"),
     labelled("Reviewer's wording", sentence.neutral, "rewrite"),
-    html("p", { class: "facts", title: `Verdict ${sentence.event_id}, request ${sentence.request_id}` }, facts.filter(Boolean).map((fact) => html("span", {}, fact))),
+    html(
+      "p",
+      { class: "facts", title: `Verdict ${sentence.event_id}, request ${sentence.request_id}` },
+      facts.filter(Boolean).map((fact) => html("span", {}, fact)),
+    ),
     sentence.has_texts && wholeReply(sentence),
   );
 }
@@ -67,10 +83,16 @@ export function flaggedView() {
     const item = sentenceItem(sentence);
     if (!sentence.review) return item;
     const button = item.appendChild(html("button", { class: "quiet" }, "Review again"));
-    button.addEventListener("click", reporting(async () => {
-      await api(`sentences/${encodeURIComponent(sentence.id)}/review`, "PUT", { label: null, neutral: sentence.neutral ?? "" });
-      item.replaceWith(sentenceItem({ ...sentence, review: null }));
-    }));
+    button.addEventListener(
+      "click",
+      reporting(async () => {
+        await api(`sentences/${encodeURIComponent(sentence.id)}/review`, "PUT", {
+          label: null,
+          neutral: sentence.neutral ?? "",
+        });
+        item.replaceWith(sentenceItem({ ...sentence, review: null }));
+      }),
+    );
     return item;
   }
 
@@ -85,6 +107,9 @@ export function flaggedView() {
 
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", afterPause(reporting(() => load())));
-  byId("more").addEventListener("click", reporting(() => load(last)));
+  byId("more").addEventListener(
+    "click",
+    reporting(() => load(last)),
+  );
   return load;
 }

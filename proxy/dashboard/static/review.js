@@ -26,10 +26,16 @@ export function reviewView() {
     byId("undo").disabled = !last;
     showWaiting(waiting);
     show("review-left", `${number(waiting)} to review in this period`);
-    show("review-last", last && (last.label === null ? "Skipped." : `Saved as ${last.label}. The judge gave it ${last.sentence.score}.`));
+    show(
+      "review-last",
+      last && (last.label === null ? "Skipped." : `Saved as ${last.label}. The judge gave it ${last.sentence.score}.`),
+    );
     show("review-sentence", sentence && sentenceBody({ ...sentence, neutral: null }, true));
-    show("review-done", html("h2", {}, "Nothing more to review in this period"),
-      waiting && html("p", {}, `${counted(waiting, "sentence")} that you skipped will be here next time.`));
+    show(
+      "review-done",
+      html("h2", {}, "Nothing more to review in this period"),
+      waiting && html("p", {}, `${counted(waiting, "sentence")} that you skipped will be here next time.`),
+    );
     neutral.value = sentence?.neutral ?? "";
   }
 
@@ -80,7 +86,10 @@ export function reviewView() {
     return true;
   }
 
-  show("digits", DIGITS.map((digit) => html("button", { "data-key": digit }, String(10 * digit), " ", html("kbd", {}, digit))));
+  show(
+    "digits",
+    DIGITS.map((digit) => html("button", { "data-key": digit }, String(10 * digit), " ", html("kbd", {}, digit))),
+  );
   byId("review-view").addEventListener("click", (event) => press(event.target.closest("[data-key]")?.dataset.key));
   addEventListener("keydown", (event) => {
     if (byId("review-view").hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
