@@ -24,7 +24,7 @@ class Rule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     action: Action | None = None
-    threshold: int | None = Field(None, ge=0, le=100)
+    threshold: int | None = Field(default=None, ge=0, le=100)
 
 
 class ModelRule(Rule):

@@ -1,6 +1,7 @@
 """The routes that score a caller's own text: `/usvt/score`, and `/v1/moderations` for the model `usvt`."""
 
 import asyncio
+from typing import Any
 
 from ..backends import Json
 from ..guardrail import Judge
@@ -26,7 +27,7 @@ class _Scoring(Gate):
 
 async def score(payload: Json, judge: Judge, policy: Policy) -> Json:
     given, context = payload.get("input"), payload.get("context") or ""
-    texts = given if isinstance(given, list) else [given]
+    texts: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(text, str) for text in (*texts, context)):
         raise Refusal(400, "invalid_request", "'input' must be a string or a list of strings, and 'context' a string.")
     verdicts = [gate.verdict().to_dict() for gate in await _judged(texts, context, judge, policy)]

@@ -85,7 +85,7 @@ class _Completions:
             }
             for index, choice in choices_of(reply)
         ]
-        head = {name: reply[name] for name in ("id", "created", "model", "usage") if name in reply}
+        head: Json = {name: reply[name] for name in ("id", "created", "model", "usage") if name in reply}
         return {**head, "object": completions.OBJECT, "choices": choices}
 
 

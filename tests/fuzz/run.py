@@ -1,6 +1,7 @@
 """Coverage-guided fuzzing: pip install atheris, then `python tests/fuzz/run.py replies -max_total_time=60`.
 
-The targets are event_parser, requests and replies; other arguments go to libFuzzer. Add what it finds to test_findings.py.
+The targets are event_parser, requests and replies. Other arguments go to libFuzzer.
+Add what it finds to test_findings.py.
 """
 
 import sys

@@ -22,9 +22,36 @@ from usvt.proxy.settings import Settings
 
 SETTINGS = Settings.model_construct()
 TEXTS = [CLEAN, "Hi. They are vermin. Bye.", "vermin", "", " ", "One two"]
-KEYS = ["type", "index", "delta", "text", "content", "item", "part", "response", "output", "output_index", "content_index", "summary", "message", "usage", "role", "choices", "finish_reason", "logprobs", "tool_calls", "function", "arguments", "input", "content_block", "sequence_number", "signature", "thinking", "reasoning", "stop_reason", "id", "tools", "tool_choice", "prompt", "messages", "source", "format", "n", "stream", "vendor"]
-NAMES = ["text", "thinking", "message", "reasoning", "function_call", "tool_use", "tool_result", "output_text", "text_delta", "signature_delta", "content_block_start", "content_block_stop", "message_start", "message_delta", "message_stop", "response.completed", "response.failed", "response.output_item.done", "response.output_item.added", "response.content_part.done", "response.output_text.delta", "response.refusal.delta", "error", "function", "image", "user", "assistant", "stop"]
-VALUES = [None, True, 0, 1, -1, 2**64 - 1, 0.5, "", "a\nb", "Fine words.", [], [None], [[]], {}, [{}], {"a": 1}, *NAMES]
+KEYS = """
+    type index delta text content item part response output output_index content_index summary message usage role
+    choices finish_reason logprobs tool_calls function arguments input content_block sequence_number signature
+    thinking reasoning stop_reason id tools tool_choice prompt messages source format n stream vendor
+    """
+NAMES = """
+    text thinking message reasoning function_call tool_use tool_result output_text text_delta signature_delta
+    content_block_start content_block_stop message_start message_delta message_stop response.completed response.failed
+    response.output_item.done response.output_item.added response.content_part.done response.output_text.delta
+    response.refusal.delta error function image user assistant stop
+    """
+VALUES = [
+    None,
+    True,
+    0,
+    1,
+    -1,
+    2**64 - 1,
+    0.5,
+    "",
+    "a\nb",
+    "Fine words.",
+    [],
+    [None],
+    [[]],
+    {},
+    [{}],
+    {"a": 1},
+    *NAMES.split(),
+]
 
 
 class Dice:
@@ -53,7 +80,7 @@ class Dice:
             elif how == 1 and keys:
                 node[self.pick(keys)] = new
             elif isinstance(node, dict):
-                node[self.pick(KEYS)] = new
+                node[self.pick(KEYS.split())] = new
             elif keys:
                 moved = json.loads(json.dumps(self.pick(node))) if how == 2 else node.pop(self.pick(keys))
                 node.insert(self.below(len(node) + 1), moved)
