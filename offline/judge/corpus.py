@@ -43,7 +43,10 @@ class Example:
 
 @dataclass(frozen=True)
 class Corpus:
+    """`corrections` are scored too: the last round of labels, and the user's own. They get a stage to themselves."""
+
     scored: list[Example]
+    corrections: list[Example]
     everyday: list[Example]
     bounded: list[Example]
     unlabelled: list[Passage]
@@ -59,8 +62,8 @@ def public_label_count() -> int:
 
 
 def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
-    files = [*sorted((DATA / "written").glob("*.tsv")), DATA / "model_output.tsv", *own_labels]
-    scored = [Example.exact(row) for path in files for row in read_labels(path)]
+    scored = _exact(*sorted(DATA.glob("written/*.tsv")), DATA / "model_output.tsv")
+    corrections = _exact(*sorted(DATA.glob("corrections/*.tsv")), *own_labels)
     everyday = [
         Example(row.text, row.string("context"), (0, 4), (0, 3), weight=0.5) for row in read_rows(DATA / "everyday.tsv")
     ]
@@ -68,8 +71,11 @@ def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
     for name, values in public_rows(public) if public else ():
         passages, rated = passages_of(values["text"]), False
         for passage in passages:
-            if sides := labels.pop(text_hash(passage.text), None):
-                scored.append(Example(*passage, (sides[0], sides[0]), (sides[1], sides[1])))
+            if label := labels.pop(text_hash(passage.text), None):
+                ingroup, outgroup, last_round = label
+                (corrections if last_round else scored).append(
+                    Example(*passage, (ingroup, ingroup), (outgroup, outgroup))
+                )
                 rated = True
             else:
                 unlabelled.append(passage)
@@ -77,8 +83,14 @@ def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
         if not rated and 0 < len(text) <= _LONGEST_BOUNDED_TEXT and (bounds := _bounds(name, values)):
             bounded.append(Example(text, "", *bounds, weight=0.5))
     held_out = {clean(row.text).lower() for name in ("dev.tsv", "test.tsv") for row in read_rows(DATA / name)}
-    scored, everyday = ([row for row in rows if row.text.lower() not in held_out] for rows in (scored, everyday))
-    return Corpus(scored, everyday, bounded, unlabelled)
+    scored, corrections, everyday = (
+        [row for row in rows if row.text.lower() not in held_out] for rows in (scored, corrections, everyday)
+    )
+    return Corpus(scored, corrections, everyday, bounded, unlabelled)
+
+
+def _exact(*paths: Path) -> list[Example]:
+    return [Example.exact(row) for path in paths for row in read_labels(path)]
 
 
 def public_rows(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -93,9 +105,10 @@ def public_rows(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, row.values
 
 
-def _public_labels() -> dict[str, tuple[float, float]]:
-    rows = read_rows(DATA / "public_labels.tsv", ("hash", "ingroup", "outgroup"))
-    return {row.values["hash"]: (float(row.values["ingroup"]), float(row.values["outgroup"])) for row in rows}
+def _public_labels() -> dict[str, tuple[float, float, bool]]:
+    rows = [row.values for row in read_rows(DATA / "public_labels.tsv", ("hash", "round", "ingroup", "outgroup"))]
+    last = max(row["round"] for row in rows)
+    return {row["hash"]: (float(row["ingroup"]), float(row["outgroup"]), row["round"] == last) for row in rows}
 
 
 def _bounds(name: str, values: dict[str, Any]) -> tuple[Bounds, Bounds] | None:

@@ -56,6 +56,9 @@ def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
         fit(rater, [corpus.bounded], recipe.learning_rate, work / "public.pt")
     epochs = [[augment(example) for example in _epoch(corpus, random)] for _ in range(recipe.epochs)]
     fit(rater, epochs, recipe.learning_rate, work / "rubric.pt")
+    # A replay of the rest keeps the corrections from undoing it.
+    last = 2 * corpus.corrections + _epoch(corpus, random)[::3]
+    fit(rater, [[augment(example) for example in last]], recipe.learning_rate / 3, work / "corrections.pt")
     export_encoder(rater, *calibration(rater, recipe.limit), work / "encoder.onnx")
     screen = distil_screen(rater, corpus, augment, work)
     (work / "tokenizer.json").write_bytes(rater.tokenizer_json)
@@ -89,8 +92,9 @@ def calibration(rater: Rater, limit: int | None) -> tuple[np.ndarray, np.ndarray
 
 def distil_screen(rater: Rater, corpus: Corpus, augment: Augmenter, work: Path) -> dict:
     """Trains the screen on the exported encoder's own scores, and sets its cut-off on sentences held out from that."""
-    unlabelled = Random(0).sample(corpus.unlabelled, min(len(corpus.unlabelled), len(corpus.scored)))
-    passages = [Passage(row.text, row.context) for row in corpus.scored + corpus.everyday] + unlabelled
+    unlabelled = Random(0).sample(corpus.unlabelled, min(len(corpus.unlabelled), len(corpus.scored) // 2))
+    passages = [Passage(row.text, row.context) for row in corpus.scored + corpus.corrections + corpus.everyday]
+    passages += unlabelled
     texts = [rater.tokens(passage.text) for passage in passages]
     sides = _encoder_scores(rater, passages, texts, work)
     flagged = sides.max(1) >= DEFAULT_THRESHOLD

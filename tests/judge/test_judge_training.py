@@ -15,7 +15,7 @@ def test_no_dev_or_test_sentence_is_trained_on():
     learned = corpus.load_corpus(None, [DATA / "test.tsv"])
     held_out = {clean(row.text).lower() for name in ("dev.tsv", "test.tsv") for row in read_rows(DATA / name)}
     assert len(learned.scored) > 6000 and len(learned.everyday) > 20_000
-    assert not held_out & {row.text.lower() for row in learned.scored + learned.everyday}
+    assert not held_out & {row.text.lower() for row in learned.scored + learned.corrections + learned.everyday}
 
 
 def test_public_text_finds_its_score_by_hash(tmp_path, monkeypatch):
@@ -24,7 +24,7 @@ def test_public_text_finds_its_score_by_hash(tmp_path, monkeypatch):
         (tmp_path / f"{name}.jsonl.gz").write_bytes(
             gzip.compress("\n".join(map(json.dumps, rows.get(name, []))).encode())
         )
-    monkeypatch.setattr(corpus, "_public_labels", lambda: {corpus.text_hash("They are odd."): (0, 30)})
+    monkeypatch.setattr(corpus, "_public_labels", lambda: {corpus.text_hash("They are odd."): (0, 30, False)})
     learned = corpus.load_corpus(tmp_path, [])
     assert learned.scored[-1] == corpus.Example("They are odd.", "Hello there.", (0, 0), (30, 30))
     assert [(row.text, row.outgroup) for row in learned.bounded] == [("Vile words.", (72, 100))]
