@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import orjson
 
 from ...backends import Json, ModelError
 from ...backends.base import MAX_REPLY_BYTES
+from ...backends.sse import Event, EventParser
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
@@ -77,6 +78,8 @@ class Reply(ABC):
         self._delivered: defaultdict[int, list[str]] = defaultdict(list)
         self._unsent: defaultdict[int, dict[str, _Unsent]] = defaultdict(dict)
         self._characters = 0
+        self._parser = EventParser()
+        self._out: list[bytes] = []  # what a stream will send next
 
     @abstractmethod
     def take(self, data: bytes) -> None:
@@ -150,6 +153,16 @@ class Reply(ABC):
         return (
             "".join(self._delivered[choice]) + unsent.text[: max(0, self.gate.cleared(choice, CONTENT) - unsent.start)]
         )
+
+    def _events(self, data: bytes) -> Iterator[tuple[bytes, Event]]:
+        """Each event of a stream that has data, until the reply is over. Comments go straight on."""
+        for event in self._parser.feed(data):
+            if self.over:
+                return
+            if event.data:
+                yield event.data.strip(), event
+            else:
+                self._out.append(event.encode())
 
     def _feed(self, choice: int, name: str, text: str, whole: bool, running: bool) -> int:
         """`running` text is what this format can also write itself, and so release in the middle of a piece."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from ...backends import Json
-from ...backends.sse import DONE, EventParser
+from ...backends.sse import DONE
 from ...guardrail.gate import Gate
 from ...guardrail.json_text import split_whole
 from ...guardrail.verdict import CONTENT, Verdict
@@ -51,9 +51,7 @@ class StreamedBlocks(Reply):
         super().__init__(ask, gate)
         self.open[0] = None
         self._transcript = transcript(ask.payload)
-        self._parser = EventParser()
         self._queue: deque[_Piece] = deque()
-        self._out: list[bytes] = []
         self._ending: list[tuple[Json, bytes]] = []  # from the event that carries the verdict on
         self._calls: dict[int | None, _Call] = {}
         self._texts: defaultdict[Hashable, list[str]] = defaultdict(list)
@@ -73,15 +71,11 @@ class StreamedBlocks(Reply):
         return True
 
     def take(self, data: bytes) -> None:
-        for event in self._parser.feed(data):
-            if self.over:
-                return
-            if not event.data:
-                self._out.append(event.encode())
-            elif event.data.strip() == DONE:
+        for content, event in self._events(data):
+            if content == DONE:
                 self.end_of_input()
             else:
-                self._take_event(parse_object(event.data), event.encode())
+                self._take_event(parse_object(content), event.encode())
         check_held(self._held_bytes)
 
     def end_of_input(self) -> None:

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ...backends import Json
-from ...backends.sse import DONE, Event, EventParser, json_event
+from ...backends.sse import DONE, Event, json_event
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import Verdict
 from ..errors import Failure, error_body
@@ -36,9 +36,7 @@ class _Lane:
 class StreamedChat(ChatReply):
     def __init__(self, ask: Ask, gate: Gate) -> None:
         super().__init__(ask, gate)
-        self._parser = EventParser()
         self._lanes: dict[int, _Lane] = {}
-        self._out: list[bytes] = []
         self._ending: Json | None = None  # the chunk that ended the last open choice, kept for the verdict
         self._later: list[bytes] = []  # chunks with no text, which must not overtake what is held
         self._held_bytes = 0
@@ -50,17 +48,13 @@ class StreamedChat(ChatReply):
         return self.over or len(self._lanes) >= self.ask.choices
 
     def take(self, data: bytes) -> None:
-        for event in self._parser.feed(data):
-            if self.over:
-                return
-            if not event.data:
-                self._out.append(event.encode())
-            elif event.data.strip() == DONE:
+        for content, event in self._events(data):
+            if content == DONE:
                 self._saw_done = self.over = True
                 for index in self._lanes:
                     self.gate.finish(index)
             else:
-                self._take_chunk(parse_object(event.data), event.encode())
+                self._take_chunk(parse_object(content), event.encode())
         check_held(self._held_bytes)
 
     def end_of_input(self) -> None:
