@@ -152,10 +152,8 @@ def _storing(settings: Settings) -> str:
         _check_file(location.file)
     elif not settings.admin_token:
         raise _Caution(f"{database.name} works, but each replica would make its own dashboard token. Set admin_token.")
-    kept = [name for name in ("context", "prompts", "replies") if getattr(settings, f"store_{name}")]
-    return (
-        f"{database.name} keeps {', '.join(['scores', 'flagged sentences', *kept])} for {settings.retention_days} days."
-    )
+    more = "".join(f", {name}" for name in ("context", "prompts", "replies") if getattr(settings, f"store_{name}"))
+    return f"{database.name} keeps scores{more} and flagged sentences for {settings.retention_days} days."
 
 
 def _check_file(file: Path) -> None:

@@ -63,7 +63,7 @@ class Served:
         try:
             wait_for(lambda: self.process.poll() is not None or self.logged().count("is ready") >= self._workers, 120)
             assert self.process.poll() is None, self.logged()
-            self.http.get("/readyz").raise_for_status()
+            self.http.get("/readyz", headers={"connection": "close"}).raise_for_status()
         except BaseException:
             self.process.kill()
             raise

@@ -1,6 +1,7 @@
 """The real command, in processes of its own."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 from monitoring.rig import ADMIN, TOKEN, Served, metric, rows
 from support import BIASED, CLEAN, HELLO, events_of, streamed, wait_for
 from upstream import chunk, text_stream
+
+from usvt.proxy.metrics import SHARED_FOLDER
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 
@@ -70,8 +73,10 @@ def test_workers_share_the_token_the_metrics_and_the_store(upstream, tmp_path):
                 wait_for(lambda count=count: metric(proxy.http, "usvt_replies_total") == count, 60)
             finally:
                 resting.resume()
+        left_behind = workers[0].environ()[SHARED_FOLDER]
         proxy.process.send_signal(signal.SIGKILL)
         wait_for(lambda: not any(w.is_running() and w.status() != psutil.STATUS_ZOMBIE for w in workers), 60)
+        shutil.rmtree(left_behind)
     assert rows(proxy.store, "SELECT count(*) FROM usvt_events") == [(2,)]
 
 
