@@ -1,4 +1,4 @@
-"""The shipped judge: a cheap screen settles plainly neutral sentences, and a small encoder rates the rest."""
+"""The shipped judge. A cheap screen and an early exit settle neutral sentences; the whole encoder rates the rest."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ from .verdict import Passage, Rating
 
 WEIGHTS = Path(__file__).parent / "weights"
 FORMAT = 1
-FILES = ("judge.json", "tokenizer.json", "screen.onnx", "encoder.onnx")
+FILES = ("judge.json", "tokenizer.json", "screen.onnx", "lower.onnx", "exit.onnx", "upper.onnx")
 CLS, SEP = 101, 102
 TEXT_TOKENS, CONTEXT_TOKENS = 80, 36
 _WINDOW_STEP = 50
@@ -51,9 +51,29 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
     )
 
 
+def settles(risk: float, sides: Sequence[float], cut_off: float) -> bool:
+    return risk < cut_off and max(sides) <= _HIGHEST_SETTLED
+
+
 class Encoder:
-    def __init__(self, path: Path) -> None:
-        self._session = open_session(path)
+    """In two halves. With `exit_below`, a sentence whose risk after the lower half is under it goes no further."""
+
+    def __init__(self, folder: Path, exit_below: float | None = None) -> None:
+        self._folder = folder
+        self._lower = open_session(folder / "lower.onnx")
+        self._exit = None if exit_below is None else (open_session(folder / "exit.onnx"), exit_below)
+
+    @cached_property
+    def _upper(self) -> onnxruntime.InferenceSession:
+        return open_session(self._folder / "upper.onnx")
+
+    def lower(self, text: list[int], context: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens' states after the lower half, and their segment ids."""
+        ids, segments = np.array(encoder_input(text, context))[:, None]
+        return self._lower.run(None, {"ids": ids, "segments": segments})[0], segments
+
+    def upper(self, states: np.ndarray, segments: np.ndarray) -> np.ndarray:
+        return self._upper.run(None, {"states": states, "segments": segments})[0][0]
 
     def rate(self, text: list[int], context: list[int]) -> np.ndarray:
         """Ingroup and outgroup scores: the highest over overlapping windows of a long sentence.
@@ -61,8 +81,16 @@ class Encoder:
         Each window runs alone. Int8 activations are scaled by their batch, so neighbours would move the score.
         """
         starts = [*range(0, len(text) - TEXT_TOKENS, _WINDOW_STEP), max(0, len(text) - TEXT_TOKENS)]
-        windows = (np.array(encoder_input(text[start : start + TEXT_TOKENS], context)) for start in starts)
-        return np.max([self._session.run(None, {"ids": ids[:1], "segments": ids[1:]})[0][0] for ids in windows], axis=0)
+        return np.max([self._rate_window(text[start : start + TEXT_TOKENS], context) for start in starts], axis=0)
+
+    def _rate_window(self, text: list[int], context: list[int]) -> np.ndarray:
+        states, segments = self.lower(text, context)
+        if self._exit:
+            session, cut_off = self._exit
+            early = session.run(None, {"states": states[0, : len(text) + 2]})[0][0]
+            if settles(early[0], early[1:], cut_off):
+                return early[1:]
+        return self.upper(states, segments)
 
 
 class Screen:
@@ -85,7 +113,7 @@ class Screen:
 
 
 class BuiltinJudge(Judge):
-    """With `screened=False` the encoder rates every sentence, which is how the screen is measured."""
+    """With `screened=False` the whole encoder rates every sentence, which is how the shortcuts are measured."""
 
     def __init__(self, folder: Path = WEIGHTS, screened: bool = True) -> None:
         if missing := [name for name in FILES if not (folder / name).is_file()]:
@@ -101,6 +129,7 @@ class BuiltinJudge(Judge):
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._screen = Screen(folder / "screen.onnx", settings["screen"])
         self._settle_below: float = settings["screen"]["settle_below"] if screened else -1
+        self._exit_below: float | None = settings["exit_below"] if screened else None
         self._batcher = Batcher(self.rate_blocking)
 
     @cached_property
@@ -109,14 +138,14 @@ class BuiltinJudge(Judge):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self._folder / "encoder.onnx")
+        return Encoder(self._folder, self._exit_below)
 
     @property
     def busy(self) -> bool:
         return self._batcher.busy
 
     async def start(self) -> None:
-        self._encoder.rate([], [])
+        self._encoder.upper(*self._encoder.lower([], []))
 
     async def rate(self, passages: Sequence[Passage]) -> list[Rating]:
         return await self._batcher.submit(passages)
@@ -127,7 +156,7 @@ class BuiltinJudge(Judge):
         texts = [self._tokens(passage.text) or [SEP] for passage in passages]
         ratings = []
         for passage, text, (risk, *sides) in zip(passages, texts, self._screen.rate(texts).tolist(), strict=True):
-            if risk >= self._settle_below or max(sides) > _HIGHEST_SETTLED:
+            if not settles(risk, sides, self._settle_below):
                 sides = self._encoder.rate(text, self._tokens(relevant_context(passage))).tolist()
             ratings.append(Rating.of_sides(round(sides[0]), round(sides[1]), other_language(passage.text)))
         return ratings

@@ -11,8 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from .encoder_training import FOCUS_GAIN, Rater
+from .shortcut_models import ExitModel
 
 _FUSED = "com.microsoft"
+_TYPES = {"ids": TensorProto.INT64, "segments": TensorProto.INT64, "states": TensorProto.FLOAT}
+_LOWER_LAYERS = 3
 
 
 class _Graph:
@@ -32,6 +35,13 @@ class _Graph:
         self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
         return self._constants[-1].name
 
+    def linear(self, value: str, layer: torch.nn.Linear) -> str:
+        """Gemm, unlike MatMul, stays in float."""
+        return self.add("Gemm", value, layer.weight.T, layer.bias)
+
+    def percent(self, logits: str) -> str:
+        return self.add("Mul", self.add("Sigmoid", logits), np.float32(100))
+
     def look_up(self, table: torch.Tensor, ids: str) -> str:
         """An int8 table with a scale for each row."""
         values = table.detach().float().cpu().numpy()
@@ -45,7 +55,7 @@ class _Graph:
         graph = helper.make_graph(
             self._nodes,
             "usvt",
-            [helper.make_tensor_value_info(name, TensorProto.INT64, dims) for name, dims in inputs.items()],
+            [helper.make_tensor_value_info(name, _TYPES[name], dims) for name, dims in inputs.items()],
             [helper.make_tensor_value_info(output, TensorProto.FLOAT, shape)],
             self._constants,
         )
@@ -53,42 +63,29 @@ class _Graph:
         return helper.make_model(graph, opset_imports=versions, ir_version=8)
 
 
-def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, path: Path) -> None:
-    """The graph takes one unpadded sequence. `scale` and `shift` calibrate the logits."""
-    graph, config, embeddings = _Graph(), rater.bert.config, rater.bert.embeddings
+def _normalised_sum(graph: _Graph, value: str, skip: str, norm: Any) -> str:
+    return graph.add("LayerNormalization", graph.add("Add", value, skip), norm.weight, norm.bias, epsilon=norm.eps)
 
-    def add_and_normalise(value: str, skip: str, norm: Any) -> str:
-        total = graph.add("Add", value, skip)
-        return graph.add("LayerNormalization", total, norm.weight, norm.bias, epsilon=config.layer_norm_eps)
 
+def _layers(graph: _Graph, state: str, layers: Any, heads: int) -> str:
     def project(value: str, skip: str, block: Any) -> str:
         product = graph.add("Add", graph.add("MatMul", value, block.dense.weight.T), block.dense.bias)
-        return add_and_normalise(product, skip, block.LayerNorm)
+        return _normalised_sum(graph, product, skip, block.LayerNorm)
 
-    length = graph.add("Shape", "ids", start=1)
-    positions = graph.add("Slice", embeddings.position_embeddings.weight[:128], [0], length)
-    placing = graph.add("Add", graph.add("Gather", embeddings.token_type_embeddings.weight, "segments"), positions)
-    state = add_and_normalise(graph.look_up(embeddings.word_embeddings.weight, "ids"), placing, embeddings.LayerNorm)
-    for layer in rater.bert.encoder.layer:
+    for layer in layers:
         parts = (layer.attention.self.query, layer.attention.self.key, layer.attention.self.value)
         weight, bias = torch.cat([part.weight for part in parts]).T, torch.cat([part.bias for part in parts])
-        attended = graph.add("Attention", state, weight, bias, domain=_FUSED, num_heads=config.num_attention_heads)
+        attended = graph.add("Attention", state, weight, bias, domain=_FUSED, num_heads=heads)
         state = project(attended, state, layer.attention.output)
         inner = graph.add("MatMul", state, layer.intermediate.dense.weight.T)
         state = project(graph.add("BiasGelu", inner, layer.intermediate.dense.bias, domain=_FUSED), state, layer.output)
-    focus = graph.add("Einsum", state, rater.focus.float() * FOCUS_GAIN, equation="bth,h->bt")
-    weights = graph.add(
-        "Softmax", graph.add("Add", focus, graph.add("Gather", np.array([0, -1e4], np.float32), "segments"))
-    )
-    pooled = graph.add("Einsum", weights, state, equation="bt,bth->bh")
-    head = graph.add("Einsum", pooled, rater.head.weight, equation="bh,oh->bo")  # not MatMul: it stays in float
-    logits = graph.add(
-        "Add", graph.add("Mul", graph.add("Add", head, rater.head.bias), np.float32(scale)), np.float32(shift)
-    )
-    scores = graph.add("Mul", graph.add("Sigmoid", logits), np.float32(100))
-    logging.disable(logging.WARNING)  # it advises a pre-processing step that this graph has no need of
+    return state
+
+
+def _save_int8(model: onnx.ModelProto, path: Path) -> None:
+    logging.disable(logging.WARNING)  # it advises a pre-processing step that these graphs have no need of
     quantize_dynamic(
-        graph.model({"ids": [1, "tokens"], "segments": [1, "tokens"]}, scores, [1, 2]),
+        model,
         path,
         op_types_to_quantize=["MatMul", "Attention"],
         per_channel=True,
@@ -99,10 +96,41 @@ def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, path: Pat
     logging.disable(logging.NOTSET)
 
 
+def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, folder: Path) -> None:
+    """Both halves take one unpadded sequence. `scale` and `shift` calibrate the logits."""
+    config, embeddings, layers = rater.bert.config, rater.bert.embeddings, rater.bert.encoder.layer
+    sequence, states = [1, "tokens"], [1, "tokens", config.hidden_size]
+
+    graph = _Graph()
+    positions = graph.add("Slice", embeddings.position_embeddings.weight[:128], [0], graph.add("Shape", "ids", start=1))
+    placing = graph.add("Add", graph.add("Gather", embeddings.token_type_embeddings.weight, "segments"), positions)
+    words = graph.look_up(embeddings.word_embeddings.weight, "ids")
+    state = _normalised_sum(graph, words, placing, embeddings.LayerNorm)
+    state = _layers(graph, state, layers[:_LOWER_LAYERS], config.num_attention_heads)
+    _save_int8(graph.model({"ids": sequence, "segments": sequence}, state, states), folder / "lower.onnx")
+
+    graph = _Graph()
+    state = _layers(graph, "states", layers[_LOWER_LAYERS:], config.num_attention_heads)
+    focus = graph.add("Einsum", state, rater.focus.float() * FOCUS_GAIN, equation="bth,h->bt")
+    not_context = graph.add("Gather", np.array([0, -1e4], np.float32), "segments")
+    weights = graph.add("Softmax", graph.add("Add", focus, not_context))
+    pooled = graph.add("Einsum", weights, state, equation="bt,bth->bh")
+    logits = graph.add("Add", graph.add("Mul", graph.linear(pooled, rater.head), np.float32(scale)), np.float32(shift))
+    model = graph.model({"states": states, "segments": sequence}, graph.percent(logits), [1, 2])
+    _save_int8(model, folder / "upper.onnx")
+
+
+def export_exit(model: ExitModel, path: Path) -> None:
+    graph = _Graph()
+    pooled = graph.add("ReduceMax", graph.add("Relu", graph.linear("states", model.features)), axes=[0])
+    logits = graph.linear(graph.add("Relu", graph.linear(pooled, model.hidden)), model.output)
+    onnx.save(graph.model({"states": ["tokens", model.features.in_features]}, graph.percent(logits), [1, 3]), path)
+
+
 def export_screen(table: torch.Tensor, window: torch.nn.Linear, path: Path) -> None:
     """The graph takes texts laid end to end, and gives the features of each three tokens in a row."""
     graph = _Graph()
     vectors = graph.look_up(table, "ids")
     shifted = [graph.add("Slice", vectors, [start], [end]) for start, end in ((0, -2), (1, -1), (2, 2**62))]
-    features = graph.add("Relu", graph.add("Gemm", graph.add("Concat", *shifted, axis=1), window.weight.T, window.bias))
+    features = graph.add("Relu", graph.linear(graph.add("Concat", *shifted, axis=1), window))
     onnx.save(graph.model({"ids": ["tokens"]}, features, ["windows", window.out_features]), path)

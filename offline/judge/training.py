@@ -13,20 +13,15 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from ...backends import UsvtError
-from ...backends.progress import track
-from ...guardrail.builtin import FORMAT, Encoder, Screen, relevant_context
+from ...guardrail.builtin import FILES, FORMAT
 from ...guardrail.cleaning import clean
-from ...guardrail.rubric import DEFAULT_THRESHOLD
 from ...guardrail.verdict import Passage
 from .augment import Augmenter
 from .corpus import Corpus, Example
+from .distillation import distil
 from .encoder_training import Rater, fit
-from .export import export_encoder, export_screen
+from .export import export_encoder
 from .labels import DATA, read_labels
-from .screen_training import ScreenModel, fit_screen
-
-_FLAGS_KEPT = 0.997
-_HELD_OUT_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -59,14 +54,14 @@ def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
     # A replay of the rest keeps the corrections from undoing it.
     last = 2 * corpus.corrections + _epoch(corpus, random)[::3]
     fit(rater, [[augment(example) for example in last]], recipe.learning_rate / 3, work / "corrections.pt")
-    export_encoder(rater, *calibration(rater, recipe.limit), work / "encoder.onnx")
-    screen = distil_screen(rater, corpus, augment, work)
+    export_encoder(rater, *calibration(rater, recipe.limit), work)
+    shortcuts = distil(rater, corpus, augment, work)
     (work / "tokenizer.json").write_bytes(rater.tokenizer_json)
     counts = {kind: len(rows) for kind, rows in vars(corpus).items()}
     (work / "judge.json").write_bytes(
-        orjson.dumps({"format": FORMAT, "recipe": asdict(recipe), "examples": counts, "screen": screen})
+        orjson.dumps({"format": FORMAT, "recipe": asdict(recipe), "examples": counts, **shortcuts})
     )
-    for name in ("encoder.onnx", "screen.onnx", "tokenizer.json", "judge.json"):
+    for name in FILES:
         (work / name).replace(out / name)
     shutil.rmtree(work)
 
@@ -88,38 +83,3 @@ def calibration(rater: Rater, limit: int | None) -> tuple[np.ndarray, np.ndarray
 
     best = minimize(error, [1, 1, 0, 0], method="Powell", bounds=[(0.7, 1.5)] * 2 + [(-1, 1)] * 2).x
     return best[:2], best[2:]
-
-
-def distil_screen(rater: Rater, corpus: Corpus, augment: Augmenter, work: Path) -> dict:
-    """Trains the screen on the exported encoder's own scores, and sets its cut-off on sentences held out from that."""
-    unlabelled = Random(0).sample(corpus.unlabelled, min(len(corpus.unlabelled), len(corpus.scored) // 2))
-    passages = [Passage(row.text, row.context) for row in corpus.scored + corpus.corrections + corpus.everyday]
-    passages += unlabelled
-    texts = [rater.tokens(passage.text) for passage in passages]
-    sides = _encoder_scores(rater, passages, texts, work)
-    flagged = sides.max(1) >= DEFAULT_THRESHOLD
-    learn = [place for place in range(len(texts)) if place % _HELD_OUT_EVERY]
-    padded = [place for place in learn if flagged[place]][::3]
-    model = ScreenModel(rater.bert.embeddings.word_embeddings.weight)
-    fit_screen(
-        model,
-        [texts[place] for place in learn] + [rater.tokens(augment.padded(passages[place].text)) for place in padded],
-        sides[learn + padded],
-    )
-    export_screen(model.project(model.words), model.window, work / "screen.onnx")
-    head = {"weights": model.head().tolist(), "bias": model.bias.tolist()}
-    risks = Screen(work / "screen.onnx", head).rate(texts[::_HELD_OUT_EVERY])[flagged[::_HELD_OUT_EVERY], 0]
-    return {**head, "settle_below": float(np.quantile(risks, 1 - _FLAGS_KEPT)) if len(risks) else 0.0}
-
-
-def _encoder_scores(rater: Rater, passages: list[Passage], texts: list[list[int]], work: Path) -> np.ndarray:
-    """The screen sees no context, so it learns the higher of a sentence's scores with and without it."""
-    saved = work / "scores.npy"
-    if not saved.exists():
-        encoder, scores = Encoder(work / "encoder.onnx"), []
-        for passage, text in track(list(zip(passages, texts, strict=True)), "Scoring for the screen"):
-            contexts = {"", relevant_context(passage)}
-            scores.append(np.max([encoder.rate(text, rater.tokens(context)) for context in contexts], axis=0))
-        np.save(work / "scores.part.npy", scores)
-        (work / "scores.part.npy").replace(saved)
-    return np.load(saved)

@@ -1,6 +1,8 @@
-"""Distils the encoder into the screen: word vectors, a three-token window, and a maximum over the sentence."""
+"""The two small models that settle neutral sentences early, and how each learns from the encoder's scores."""
 
+from collections.abc import Sequence
 from random import Random
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +12,14 @@ from ...backends.progress import track
 from ...guardrail.builtin import CLS, SEP
 
 _WIDTH, _FEATURES = 64, 160
-_BATCH, _EPOCHS = 192, 4
-# The screen learns to pass on everything from here up, which leaves a margin below any useful threshold.
+_EPOCHS = 4
+# Each learns to pass on everything from here up, which leaves a margin below any useful threshold.
 _RISKY_SCORE = 30
 
 
 class ScreenModel(torch.nn.Module):
+    """Word vectors, a three-token window, and a maximum over the sentence."""
+
     def __init__(self, words: torch.Tensor) -> None:
         super().__init__()
         self.words = functional.layer_norm(words.detach().float().cpu(), words.shape[1:])
@@ -43,18 +47,33 @@ class ScreenModel(torch.nn.Module):
         return functional.linear(features, self.head(), self.bias)
 
 
-def fit_screen(model: ScreenModel, texts: list[list[int]], sides: np.ndarray) -> None:
-    """`sides` holds the encoder's ingroup and outgroup score for each text."""
+class ExitModel(torch.nn.Module):
+    """A maximum over the tokens' states after the encoder's lower layers."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.features = torch.nn.Linear(width, 192)
+        self.hidden = torch.nn.Linear(192, 64)
+        self.output = torch.nn.Linear(64, 3)
+
+    def forward(self, texts: list[torch.Tensor]) -> torch.Tensor:
+        states = torch.nn.utils.rnn.pad_sequence(texts, batch_first=True).float()
+        pooled = (self.features(states).relu() * states.any(-1, keepdim=True)).max(1).values
+        return self.output(self.hidden(functional.dropout(pooled, 0.2, self.training)).relu())
+
+
+def fit_shortcut(model: ScreenModel | ExitModel, texts: Sequence[Any], sides: np.ndarray, batch_size: int) -> None:
+    """The model gives logits of risk, ingroup and outgroup. `sides` holds the encoder's two scores for each text."""
     random, scores = Random(0), torch.tensor(sides, dtype=torch.float32)
     steps = []
     for _ in range(_EPOCHS):
         order = sorted(range(len(texts)), key=lambda place: len(texts[place]) + 6 * random.random())
-        batches = [order[start : start + _BATCH] for start in range(0, len(order), _BATCH)]
+        batches = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
         steps += random.sample(batches, len(batches))
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.02)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.01, len(steps))
     model.train()
-    for batch in track(steps, "Training the screen"):
+    for batch in track(steps, "Training a shortcut"):
         logits, target = model([texts[place] for place in batch]), scores[batch]
         overall = target.amax(1)
         risky = ((overall - _RISKY_SCORE) / 8).sigmoid()
