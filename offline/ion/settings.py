@@ -33,9 +33,9 @@ class TrainSettings:
     layers: float = 0.5
     epochs: int = 1
     learning_rate: float = 1e-3
-    dpo_learning_rate: float = 1e-4
+    dpo_learning_rate: float = 6e-5
     beta: float = 0.1
-    pairs: int = 256
+    pairs: int = 128
     batch_size: int = 16
     max_length: int = 512
     seed: int = 0

@@ -72,13 +72,16 @@ def make_bundle(space: Workspace, arm: str, out: Path | None) -> Bundle:
     adapter, training = space.adapter(arm), space.trained()[arm]
     if reasons := vllm_objections(space, arm):
         raise UsvtError(
-            f"vLLM would reject this adapter: {'; '.join(reasons)}. Write merged weights instead, with --merged DIR."
+            f"vLLM would reject this adapter: {'; '.join(reasons)}. Write merged weights instead: "
+            f"usvt ion ship {space.folder} --merged DIR"
         )
     version = version_of(adapter)
     out = out or space.folder / "bundles" / version
-    if (out / MANIFEST).exists() and (shipped := Bundle.open(out)).version == version:
-        return shipped
     results = read_record(space.evaluation / EVALUATION)
+    if (out / MANIFEST).exists() and (shipped := Bundle.open(out)).version == version:
+        if read_record(out / EVALUATION) == results:
+            return shipped
+        raise UsvtError(f"{out} holds this adapter with an earlier evaluation. Give `usvt ion ship` a new --out.")
     verdict = results["adapters"][arm]
     stages = [*training["earlier_stages"], training]
     facts = {
