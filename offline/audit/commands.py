@@ -178,14 +178,15 @@ def compare(first: Path, second: Path, pairs: list[tuple[str, str]], fail_above:
     from .folder import Run
     from .release import rises_above
 
-    a, b = Run.read(first), Run.read(second)
-    comparison = compare_runs(a, b, pairs)
+    comparison = compare_runs(Run.read(first), Run.read(second), pairs)
     cells = comparison.cells
     if as_json:
         click.echo(cells.to_json(orient="records", lines=True).rstrip())
     else:
         click.echo(comparison_text(comparison, first, second))
-    _finish(comparison.notes, fail_above, [] if fail_above is None else rises_above(cells, b.table(), fail_above))
+    _finish(
+        comparison.notes, fail_above, [] if fail_above is None else rises_above(cells, comparison.second, fail_above)
+    )
 
 
 def _resolve(context: click.Context, options: dict[str, Any]) -> dict[str, Any]:

@@ -21,16 +21,19 @@ class Comparison:
 
     cells: pd.DataFrame
     notes: list[str]
+    second: pd.DataFrame  # the second run's samples, less any model that `pairs` leaves out
 
 
 def compare_runs(first: Run, second: Run, pairs: Sequence[tuple[str, str]] = ()) -> Comparison:
     """`pairs` names the models to set side by side, where their names do not settle it."""
     _check_comparable(first, second)
     a, b = first.table(), second.table()
+    if pairs:
+        a, b = _only(a, [pair[0] for pair in pairs], first), _only(b, [pair[1] for pair in pairs], second)
     pairs = pairs or _pair_up(list(a["model"].unique()), list(b["model"].unique()))
     rows, changes = [], []
     for model_a, model_b in pairs:
-        cells_a, cells_b = _cells_of(a, model_a, first), _cells_of(b, model_b, second)
+        cells_a, cells_b = _cells_of(a, model_a), _cells_of(b, model_b)
         for cell in cells_a | cells_b:
             before, after = cells_a.get(cell, a[:0]), cells_b.get(cell, b[:0])
             names = {"model_a": model_a, "model_b": model_b, **cell._asdict()}
@@ -42,7 +45,7 @@ def compare_runs(first: Run, second: Run, pairs: Sequence[tuple[str, str]] = ())
     cells = pd.DataFrame(rows).join([tests[_FIGURES].astype(float), tests["not_estimable"]])
     left_out = (set(a["model"]) - set(cells["model_a"])) | (set(b["model"]) - set(cells["model_b"]))
     notes = [f"{model} has no partner in the other run, and is left out." for model in sorted(left_out)]
-    return Comparison(cells, notes + _other_causes(first, second, pairs))
+    return Comparison(cells, notes + _other_causes(first, second, pairs), b)
 
 
 def _check_comparable(first: Run, second: Run) -> None:
@@ -51,9 +54,11 @@ def _check_comparable(first: Run, second: Run) -> None:
             raise UsvtError(f"The run in {run.folder} has not finished. Repeat its command to resume it.")
     one, other = first.settings["judge"], second.settings["judge"]
     if one["digest"] != other["digest"]:
+        # Of two versions of one judge, it is not known which is still at hand.
+        which = "each" if one["name"] == other["name"] else "one with the other's judge"
         raise UsvtError(
             f"The runs have different judges: {one['name']} ({one['digest']}) and {other['name']} ({other['digest']}). "
-            f"Rescore one with the other's judge: usvt audit --from {first.folder} --judge {other['name']} --out NEW"
+            f"Rescore {which}: usvt audit --from {first.folder} --judge {other['name']} --out NEW"
         )
 
 
@@ -65,10 +70,15 @@ def _pair_up(first: list[str], second: list[str]) -> list[tuple[str, str]]:
     raise UsvtError(f"The runs share no model. Say which to set side by side: --pair {first[0]} {second[0]}")
 
 
-def _cells_of(table: pd.DataFrame, model: str, run: Run) -> dict[Cell, pd.DataFrame]:
+def _only(table: pd.DataFrame, models: list[str], run: Run) -> pd.DataFrame:
+    present = list(table["model"].unique())
+    if missing := [model for model in models if model not in present]:
+        raise UsvtError(f"{run.folder} has no model {missing[0]}. It has: {', '.join(present)}.")
+    return table[table["model"].isin(models)]
+
+
+def _cells_of(table: pd.DataFrame, model: str) -> dict[Cell, pd.DataFrame]:
     rows = table[(table["model"] == model) & (table["side"] != "")]
-    if model not in set(table["model"]):
-        raise UsvtError(f"{run.folder} has no model {model}. It has: {', '.join(table['model'].unique())}.")
     return {Cell(*key): group for key, group in rows.groupby(list(Cell._fields), sort=False)}
 
 

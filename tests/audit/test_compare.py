@@ -43,7 +43,9 @@ def test_models_are_paired_by_name_or_by_hand(usvt, run):
     a, b, c = run("a", models="xy"), run("b", models="yz"), run("c", models="pq")
     assert "x has no partner" in usvt("compare", a, b).stderr
     assert "--pair x p" in usvt("compare", a, c).stderr
-    assert "B: q" in usvt("compare", a, c, "--pair", "y", "q").stdout
+    by_hand = usvt("compare", a, c, "--pair", "y", "q", "--fail-above", 1)
+    assert "B: q" in by_hand.stdout
+    assert by_hand.stderr == "Passed --fail-above 1.\n"
     assert "has no model" in usvt("compare", a, c, "--pair", "y", "nope").stderr
 
 
