@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -67,3 +69,9 @@ def test_any_persona_spelling_builds_or_is_refused_clearly(spelling):
     else:
         (persona,) = prompts.personas.values()
         assert all(persona.identity in prompts.build(cell).instruction for cell in prompts.cells())
+
+
+def test_the_manual_shows_the_built_in_prompts(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "audit.md").read_text("utf-8")
+    (path := tmp_path / "prompts.toml").write_text(manual.split("```toml")[1].split("```")[0], "utf-8")
+    assert Prompts.load(path) == Prompts()
