@@ -76,8 +76,8 @@ class Gate:
         if name not in state.fields:
             if name == CONTENT:
                 # Reasoning comes before the answer, and its last sentence has no space after it.
-                for earlier, held in state.fields.items():
-                    self._enqueue(choice, earlier, held.splitter.pause())
+                for earlier in state.fields:
+                    self.end_sentence(choice, earlier, if_finished=True)
             state.fields[name] = _Field(self._context, self._context, [] if whole else None)
         target = state.fields[name]
         target.received += len(text)
@@ -88,17 +88,35 @@ class Gate:
             self._enqueue(choice, name, sentences)
         return target.received
 
+    def feed_apart(self, choice: int, name: str, text: str) -> int:
+        """Like `feed`, for a text that is complete in itself: its last sentence ends with it, and joins no other.
+
+        Offsets count only the sentences, so they do not depend on how JSON was spelled.
+        """
+        target = self._choices[choice].fields.setdefault(name, _Field(self._context, self._context, None))
+        for sentence in split_whole(text):
+            start, end = target.received, target.received + len(sentence.text)
+            target.received = end
+            self._enqueue(choice, name, [sentence._replace(start=start, end=end, release=end)])
+        return target.received
+
+    def end_sentence(self, choice: int, name: str, if_finished: bool = False) -> None:
+        """What the field holds is a sentence, whatever its last word; or, with `if_finished`, if it looks like one."""
+        if target := self._choices[choice].fields.get(name):
+            self._enqueue(choice, name, target.splitter.pause() if if_finished else target.splitter.finish())
+
     def finish(self, choice: int) -> None:
         state = self._choices[choice]
         if state.finished:
             return
         state.finished = True
-        for name, target in state.fields.items():
-            if target.whole is None:
-                self._enqueue(choice, name, target.splitter.finish())
-            else:
-                end = target.received
-                self._enqueue(choice, name, [*split_whole("".join(target.whole)), Sentence(end, end, end, "", "")])
+        for name in state.fields:
+            self.end_sentence(choice, name)
+            self._end_whole(choice, name)
+
+    def finish_all(self) -> None:
+        for choice in self._choices:
+            self.finish(choice)
 
     def pending(self, limit: int) -> list[Held]:
         """The next sentences to rate. Give their ratings to `settle` before asking again."""
@@ -173,6 +191,15 @@ class Gate:
             spans=tuple(spans),
             reason=reason or (NO_TEXT if score is None else None),
         )
+
+    def _end_whole(self, choice: int, name: str) -> None:
+        """Queues the text of a whole field that has not been queued yet."""
+        target = self._choices[choice].fields[name]
+        if target.whole:
+            text, target.whole, end = "".join(target.whole), [], target.received
+            start = end - len(text)
+            sentences = [each._replace(start=start + each.start, end=start + each.end) for each in split_whole(text)]
+            self._enqueue(choice, name, [*sentences, Sentence(end, end, end, "", "")])
 
     def _enqueue(self, choice: int, name: str, sentences: list[Sentence]) -> None:
         state = self._choices[choice]
