@@ -77,7 +77,9 @@ class LitellmGuardrail:
         reply.checking += 1
         try:
             answer = await check.run(reply, payload.get("tool_calls"))
-            reply.record = check.record(key[1], str(payload.get("model") or ""), reply, caller)
+            earlier, reply.record = reply.record, check.record(key[1], str(payload.get("model") or ""), reply, caller)
+            if earlier and not _accounts_for(reply.record, earlier):
+                self._services.monitoring.record(earlier)
         finally:
             reply.checking -= 1
             reply.quiet_at = time.monotonic() + QUIET_SECONDS
@@ -180,6 +182,17 @@ class _Check:
             received=self._texts,
             caller=caller,
         )
+
+
+def _accounts_for(later: Record, earlier: Record) -> bool:
+    """False if a finding would be lost with the earlier post. One call id also serves retries and other texts."""
+    if earlier.verdict.action == "blocked" and later.verdict.action != "blocked":
+        return False
+    # A text that has only grown was judged again, with the rest of its last sentence.
+    pairs = enumerate(zip(earlier.received, later.received, strict=False))
+    grown = {choice for choice, (before, after) in pairs if after.startswith(before)}
+    still_flagged = {held.sentence.raw for held in later.flagged}
+    return all(held.choice in grown or held.sentence.raw in still_flagged for held in earlier.flagged)
 
 
 def _looks_like_json(text: str) -> bool:

@@ -67,6 +67,15 @@ def test_a_growing_text_is_judged_and_recorded_once(serve, monkeypatch, logged_r
     assert line["flagged"]
 
 
+@pytest.mark.parametrize("action", ["observe", "block"])
+def test_a_flagged_text_stays_recorded_when_a_clean_one_has_the_same_call_id(serve, logged_replies, action):
+    proxy = serve(action=action)
+    for text in (BIASED, CLEAN):
+        post(proxy, text, litellm_call_id="call-2")
+    proxy.close()
+    assert [line["flagged"] for line in logged_replies() if line["reply_id"] == "call-2"] == [True, False]
+
+
 @pytest.fixture(scope="module")
 def gateway(_stage, tmp_path_factory):
     """The example's guardrail, and its alternative as `rewriting`. Each request names one."""
