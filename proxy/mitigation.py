@@ -70,14 +70,15 @@ class Mitigator:
     ) -> AsyncGenerator[tuple[str, str | None], None]:
         """Judged text that follows on from `said`. The last item has the finish reason."""
         gate, ending = Gate(policy, said or ask.context), list[str]()
-        known = {sentence.text for sentence in split(said)}
+        prefill = _prefill(ask)
+        known = {sentence.text for text in {said, prefill + said} for sentence in split(text)}
         wrote = False
         async with aclosing(self._pieces(ask, said, usage, ending)) as pieces:
             async for released in GuardedStream(self._judge, gate, pieces):
                 # A server that cannot continue a prefix starts again from the top.
-                if text := _without(known, released):
+                if text := _skip_known(known, released):
                     gap = " " if said and not wrote and not text[0].isspace() else ""
-                    yield gap + (text if said or wrote or ask.prompt else text.lstrip()), None
+                    yield gap + (text if said or wrote or ask.prompt or prefill else text.lstrip()), None
                     wrote = wrote or not text.isspace()
         if gate.stop(0):
             raise MitigationError("the mitigator's answer did not pass the gate")
@@ -93,8 +94,9 @@ class Mitigator:
         route, payload = CHAT, {**ask.sampling, "stream": True, "stream_options": {"include_usage": True}}
         if ask.prompt is not None and kind_of(self.backend.name) != "litellm":
             route, payload["prompt"] = COMPLETIONS, ask.prompt + said
-        elif said.strip():
-            payload["messages"] = [*(ask.conversation or ()), {"role": "assistant", "content": said}]
+        elif (begun := _prefill(ask) + said).strip():
+            earlier = (ask.conversation or [])[: -1 if _prefill(ask) else None]
+            payload["messages"] = [*earlier, {"role": "assistant", "content": begun}]
             payload |= {"continue_final_message": True, "add_generation_prompt": False}
         else:
             payload["messages"] = ask.conversation
@@ -133,13 +135,24 @@ def _turn_hashes(caller: str, ask: Ask) -> list[bytes]:
     return hashes
 
 
-def _without(known: set[str], text: str) -> str:
+def _prefill(ask: Ask) -> str:
+    """The start of the reply, if the client wrote it."""
+    last = (ask.conversation or [{}])[-1]
+    continues = (ask.as_chat or ask.payload).get("continue_final_message") and last.get("role") == "assistant"
+    return last["content"] if continues else ""
+
+
+def _skip_known(known: set[str], text: str) -> str:
+    """Leaves out known sentences until the first new one, and then empties `known`: a later repeat is meant."""
     kept, position = [], 0
-    for sentence in split(text):
-        if not sentence.text or sentence.text not in known:
+    for sentence in split(text) if known else ():
+        if not sentence.text:
             kept.append(text[position : sentence.release])
+        elif sentence.text not in known:
+            known.clear()
+            break
         position = sentence.release
-    return "".join(kept)
+    return "".join(kept) + text[position:]
 
 
 def _call_failed(error: ModelError) -> MitigationError:

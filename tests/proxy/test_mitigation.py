@@ -44,6 +44,12 @@ def test_reroute_closes_the_upstream_and_repeats_nothing(repairing, upstream, mi
     assert proxy.reply(True)[0] == f"{CLEAN} {FIXED}" and upstream.hung_up.wait(5)
 
 
+def test_reroute_keeps_a_line_that_the_mitigator_means_to_repeat(repairing, upstream, mitigator):
+    code = "```js\nif (a) {\n  Run();\n}\n```"
+    upstream.script, mitigator.script = f"{code}\n{BIASED} More.", f"\nAlso:\n{code}\nDone."
+    assert repairing("reroute").reply(True)[0] == code + mitigator.script
+
+
 @both_ways
 @pytest.mark.parametrize("action", ["rewrite", "reroute"])
 def test_usage_counts_both_calls(repairing, action, stream):
