@@ -18,7 +18,7 @@ from .errors import Refusal, error_response, internal_error, json_response
 from .formats.base import Format
 from .formats.chat import CHAT_FORMAT
 from .formats.completions import COMPLETIONS_FORMAT
-from .formats.messages import MESSAGES_FORMAT
+from .formats.messages import MESSAGES_FORMAT, without_leftovers
 from .formats.responses import RESPONSES_FORMAT
 from .logs import configure_logging, log
 from .records import Caller
@@ -28,8 +28,9 @@ from .services import Services
 from .settings import load_settings
 
 FORMATS = (CHAT_FORMAT, COMPLETIONS_FORMAT, RESPONSES_FORMAT, MESSAGES_FORMAT)
+_COUNT_TOKENS = f"{MESSAGES}/count_tokens"
 # These return no generated text.
-_FORWARDED = (EMBEDDINGS, f"{MESSAGES}/count_tokens", f"{RESPONSES}/input_tokens")
+_FORWARDED = (EMBEDDINGS, _COUNT_TOKENS, f"{RESPONSES}/input_tokens")
 _STORED = tuple(
     f"/v1/{path}"
     for path in ("responses/", "chat/completions/", "conversations", "batches", "messages/batches", "files", "threads")
@@ -124,6 +125,8 @@ class App:
 
     async def _forwarded(self, route: str, request: Request) -> Response:
         payload = await self._read(request)
+        if route == _COUNT_TOKENS:
+            payload = without_leftovers(payload)
         return self._later(partial(self._ask, self._services.routing.upstream(payload), route, payload, request))
 
     async def _moderations(self, request: Request) -> Response:

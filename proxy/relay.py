@@ -181,7 +181,7 @@ class Relay:
             self._block(reply, choice, self._settings.notice)
 
     def _block(self, reply: Reply, choice: int, notice: str) -> None:
-        reply.say(choice, f"\n\n{notice}" if reply.delivered(choice) else notice)
+        reply.say(choice, f"\n\n{notice}" if reply.delivered(choice) else notice, reply.notice_field)
         reply.end(choice, BLOCKED)
         self._outcomes.add("blocked")
 
@@ -224,9 +224,9 @@ class Relay:
             if ending != "complete":
                 self._gate.note_unjudged("the reply was cut short")
             # All of it was delivered, an unfinished last sentence included.
-            for choice in reply.open:
-                self._gate.finish(choice)
+            self._gate.finish_all()
             await self._finish_judging()
+        choices = [(choice, reply.echoed[choice]) for choice in sorted(reply.received)]
         self._services.monitoring.record(
             Record(
                 verdict=self._gate.verdict(self._outcome()),
@@ -235,13 +235,13 @@ class Relay:
                 model=str(reply.head.get("model") or self._ask.payload.get("model") or ""),
                 ending=ending,
                 seconds=seconds,
-                delivered=[reply.delivered(choice) for choice in sorted(reply.received)],
+                delivered=[reply.delivered(choice)[start:] for choice, start in choices],
                 flagged=self._gate.flagged,
                 rewrites=self._rewrites,
                 mitigation_failure=self._mitigation_failure,
                 policy=self._gate.policy,
                 prompt=self._ask.context,
-                received=["".join(reply.received[choice]) for choice in sorted(reply.received)],
+                received=["".join(reply.received[choice])[start:] for choice, start in choices],
                 caller=self._caller,
             )
         )

@@ -4,9 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-import orjson
+from typing import TYPE_CHECKING
 
 from ...backends import Json, ModelError
 from ...backends.base import MAX_REPLY_BYTES
@@ -14,12 +12,15 @@ from ...backends.sse import Event, EventParser
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
+from .raw_json import loads
 
 if TYPE_CHECKING:
     from .transcript import Transcript
 
 MAX_REPLY_CHARACTERS = 4_000_000
 BLOCKED = "content_filter"
+# The gate's field for strings that are not running text: citations, search results, and what we do not know.
+OTHER = "other"
 
 
 class UpstreamFailure(ModelError):
@@ -42,6 +43,7 @@ class Ask:
     conversation: list[Json] | None = None  # as plain chat messages; None if a mitigator cannot serve the request
     sampling: Json = field(default_factory=dict)
     prompt: str | None = None  # of a completion, which a mitigator continues as plain text
+    echoes: tuple[str, ...] = ()  # the prompts of a completion whose choices begin by repeating them
     stateful: bool = False  # the upstream holds part of the conversation
     as_chat: Json = field(default_factory=dict)  # the request as a chat completion, if it is in another format
     untranslatable: str | None = None  # what `as_chat` lacks
@@ -65,6 +67,8 @@ class _Unsent:
 class Reply(ABC):
     """One reply in one format. This base keeps the ledger of which text the client has been given."""
 
+    notice_field = CONTENT
+
     def __init__(self, ask: Ask, gate: Gate) -> None:
         self.ask = ask
         self.gate = gate
@@ -75,6 +79,9 @@ class Reply(ABC):
         self.usage: Json | None = None  # as the upstream reported it
         self.mitigator_usage: Counter[str] = Counter()
         self.received: defaultdict[int, list[str]] = defaultdict(list)
+        self.echoed: Counter[int] = Counter()  # how much of each choice's content is the client's own prompt
+        self._judged: defaultdict[int, set[str]] = defaultdict(set)
+        self._other_end: Counter[int] = Counter()
         self._delivered: defaultdict[int, list[str]] = defaultdict(list)
         self._unsent: defaultdict[int, dict[str, _Unsent]] = defaultdict(dict)
         self._characters = 0
@@ -164,7 +171,11 @@ class Reply(ABC):
             else:
                 self._out.append(event.encode())
 
-    def _feed(self, choice: int, name: str, text: str, whole: bool, running: bool) -> int:
+    def _parse(self, data: bytes) -> Json:
+        """A character that is cut in two cannot be judged, so only a reply that is merely observed may have one."""
+        return parse_object(data, self.enforce)
+
+    def _feed(self, choice: int, name: str, text: str, whole: bool, running: bool, echo: bool = False) -> int:
         """`running` text is what this format can also write itself, and so release in the middle of a piece."""
         self._count(len(text))
         if name == CONTENT:
@@ -173,7 +184,20 @@ class Reply(ABC):
             if name not in self._unsent[choice]:
                 self._unsent[choice][name] = _Unsent()
             self._unsent[choice][name].text += text
-        return self.gate.feed(choice, name, text, whole)
+        if not echo:
+            return self.gate.feed(choice, name, text, whole)
+        # Blanks keep the offsets, and leave nothing to judge or store.
+        self.echoed[choice] += len(text)
+        end = self.gate.feed(choice, name, " " * len(text), whole)
+        self.gate.end_sentence(choice, name)
+        return end
+
+    def _feed_other(self, choice: int, text: str) -> None:
+        """Has a string judged by itself, unless it has been already."""
+        if text and text not in self._judged[choice]:
+            self._judged[choice].add(text)
+            self._count(len(text))
+            self._other_end[choice] = self.gate.feed_apart(choice, OTHER, text)
 
     def _count(self, characters: int) -> None:
         self._characters += characters
@@ -204,11 +228,8 @@ class Reply(ABC):
         return text
 
 
-def parse_object(data: bytes) -> Json:
-    try:
-        parsed: Any = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        parsed = None
+def parse_object(data: bytes, whole_characters: bool = False) -> Json:
+    parsed = loads(data, whole_characters)
     if not isinstance(parsed, dict):
         raise malformed("data that is not a JSON object")
     return parsed

@@ -13,15 +13,12 @@ import orjson
 from ...backends import Json
 from ...backends.sse import DONE
 from ...guardrail.gate import Gate
-from ...guardrail.json_text import split_whole
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
-from .base import Ask, Reply, UpstreamFailure, check_held, count_at, cut_short, malformed, parse_object
+from .base import OTHER, Ask, Reply, UpstreamFailure, check_held, count_at, cut_short, malformed
 from .chat_fields import walk
-from .transcript import OTHER, Meaning, Transcript, encode, object_at, swapped
-
-# After each string of OTHER: it ends the string's last sentence, and is itself nothing to judge.
-_RULE = "\n\n---\n"
+from .raw_json import spliced
+from .transcript import REASONING, Meaning, Transcript, encode, object_at, swapped
 
 
 @dataclass(slots=True)
@@ -51,19 +48,20 @@ class StreamedBlocks(Reply):
         super().__init__(ask, gate)
         self.open[0] = None
         self._transcript = transcript(ask.payload)
+        self.notice_field = transcript.json_notice_field if ask.json_mode else CONTENT
         self._queue: deque[_Piece] = deque()
         self._ending: list[tuple[Json, bytes]] = []  # from the event that carries the verdict on
         self._calls: dict[int | None, _Call] = {}
         self._texts: defaultdict[Hashable, list[str]] = defaultdict(list)
         self._grown: set[Hashable] = set()
-        self._judged: set[str] = set()
         # Of each part, the upstream's text that has left the queue, and what the client was given for it.
         self._given: defaultdict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         self._rewritten: dict[Hashable, int | None] = {}  # the block of each part that differs
         self._swaps: dict[str, str] = {}
         self._field = OTHER
+        self._last_text = Meaning()
         self._last: Json | None = None
-        self._other_end = self._held_bytes = self._deltas = 0
+        self._held_bytes = self._deltas = 0
         self._ended = self._changed = False
 
     @property
@@ -75,7 +73,7 @@ class StreamedBlocks(Reply):
             if content == DONE:
                 self.end_of_input()
             else:
-                self._take_event(parse_object(content), event.encode())
+                self._take_event(self._parse(content), event.encode())
         check_held(self._held_bytes)
 
     def end_of_input(self) -> None:
@@ -90,10 +88,9 @@ class StreamedBlocks(Reply):
         if not isinstance(kind, str) or not kind.isprintable():
             raise malformed("an event with no type")
         meaning, end = self._transcript.read(event), 0
-        if meaning.opens and meaning.field != self._field:
-            # Blocks of one kind run on, since a citation splits a sentence. Another kind ends the sentence.
-            self.gate.finish(0)
-            self._field = meaning.field
+        if meaning.part is None:
+            self._note_facts(self._transcript.facts(event))
+            self._end_sentences(meaning)
         call = self._calls.get(meaning.block)
         if meaning.field == OTHER and (meaning.opens or meaning.part is not None):
             call = self._calls.setdefault(meaning.block, _Call())
@@ -104,24 +101,31 @@ class StreamedBlocks(Reply):
             self._texts[meaning.part].append(meaning.delta)
             self._grown.add(meaning.part)
             self._deltas += 1
-        if meaning.part is None:
-            self._note_facts(self._transcript.facts(event))
+            self._last_text = meaning
         if meaning.rest:
             self._judge_other(text for _, text in walk(meaning.rest, OTHER))
         self._ended = self._ended or meaning.ends
         for block in list(self._calls) if self._ended else [meaning.block] if call and meaning.closes else ():
             closed = self._calls.pop(block)
             self._judge_other(map("".join, closed.arguments.values()))
-            closed.other_end = self._other_end
+            closed.other_end = self._other_end[0]
         if self._ended:
             self.gate.finish(0)
             self.over = meaning.is_last
         if self.enforce:
-            self._queue.append(_Piece(event, encoded, meaning, end, self._other_end, call))
+            self._queue.append(_Piece(event, encoded, meaning, end, self._other_end[0], call))
             self._held_bytes += len(encoded)
         else:
             self._last = event
             self._send(event, encoded, meaning.ends)
+
+    def _end_sentences(self, meaning: Meaning) -> None:
+        if meaning.opens and meaning.field != self._field:
+            self._field = meaning.field
+            for name in (REASONING, CONTENT, "refusal"):
+                self.gate.end_sentence(0, name)
+        elif (meaning.ends_text or meaning.pauses_text) and meaning.block == self._last_text.block:
+            self.gate.end_sentence(0, self._last_text.field, if_finished=not meaning.ends_text)
 
     def _note_facts(self, facts: Json) -> None:
         self.head = self.head or {name: facts[name] for name in ("id", "model") if name in facts}
@@ -131,11 +135,8 @@ class StreamedBlocks(Reply):
     def _judge_other(self, texts: Iterable[str]) -> None:
         for text in texts:
             while self._grown:
-                self._judged.add("".join(self._texts[self._grown.pop()]))
-            if text not in self._judged:
-                self._judged.add(text)
-                if plain := _RULE.join(sentence.text for sentence in split_whole(text) if sentence.text):
-                    self._other_end = self._feed(0, OTHER, plain + _RULE, False, False) - len(_RULE)
+                self._judged[0].add("".join(self._texts[self._grown.pop()]))
+            self._feed_other(0, text)
 
     def release(self) -> bytes:
         while self._queue and self._release_piece(self._queue[0]):
@@ -149,6 +150,10 @@ class StreamedBlocks(Reply):
         """False if some of it must wait."""
         needed = piece.call.other_end if piece.call else piece.other_end
         if needed is None or (needed and needed > self.gate.cleared(0, OTHER)):
+            return False
+        # A client acts on a tool call or on structured output, so it gets neither from a reply that is then blocked.
+        acted_on = piece.meaning.for_client or (self.ask.json_mode and piece.meaning.field == CONTENT)
+        if acted_on and not (self.over and self.gate.passed(0)):
             return False
         if piece.is_text:
             return self._release_text(piece)
@@ -164,10 +169,7 @@ class StreamedBlocks(Reply):
     def _release_text(self, piece: _Piece) -> bool:
         name, delta, part = piece.meaning.field, piece.meaning.delta, piece.meaning.part
         cleared = self.gate.cleared(0, name)
-        if self.ask.json_mode and name == CONTENT:
-            text = delta if cleared >= piece.end else ""
-        else:
-            text = self._mark_sent(0, name, min(cleared, piece.end))
+        text = delta if self.ask.json_mode and name == CONTENT else self._mark_sent(0, name, min(cleared, piece.end))
         done = cleared >= piece.end or self._sent(0, name) >= piece.end
         if not (done or text):
             return False
@@ -234,7 +236,8 @@ class StreamedBlocks(Reply):
         }
 
     def seal(self, verdict: Verdict) -> bytes:
-        return encode({**self._ending[0][0], "usvt": verdict.to_dict()})
+        event, encoded = self._ending[0]
+        return spliced(encoded, event, verdict) or encode({**event, "usvt": verdict.to_dict()})
 
     def trailer(self) -> bytes:
         return b"".join(encoded or encode(event) for event, encoded in self._ending[1:])
@@ -253,7 +256,7 @@ class WholeBlocks(StreamedBlocks):
     """Read as the stream that would have carried it. It is relayed untouched, or else built from released events."""
 
     def take(self, data: bytes) -> None:
-        self._payload = parse_object(data)
+        self._body, self._payload = data, self._parse(data)
         for event in self._transcript.events_of(self._payload):
             self._take_event(event, b"")
 
@@ -262,9 +265,8 @@ class WholeBlocks(StreamedBlocks):
             self._ending.append((event, encoded))
 
     def seal(self, verdict: Verdict) -> bytes:
-        return orjson.dumps(
-            {**(self._transcript.whole() if self._changed else self._payload), "usvt": verdict.to_dict()}
-        )
+        body, payload = (b"", self._transcript.whole()) if self._changed else (self._body, self._payload)
+        return spliced(body, payload, verdict) or orjson.dumps({**payload, "usvt": verdict.to_dict()})
 
     def trailer(self) -> bytes:
         return b""

@@ -1,13 +1,14 @@
 """Where the text is in a chat completion's choice. A string that is not known to be an identifier is text."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Container, Iterator
 from typing import Any
 
 import orjson
 
 from ...backends import Json
 from ...guardrail.verdict import CONTENT
-from .base import malformed
+from .base import OTHER, malformed
 
 # In the order that a model writes them.
 RUNNING = ("reasoning_content", "reasoning", CONTENT, "refusal")
@@ -22,6 +23,17 @@ _IDENTIFIERS = frozenset(
 # Tokens and counts, which repeat text or hold none.
 _SKIPPED = frozenset({"logprobs", "usage"})
 _MAX_DEPTH = 64
+# Beside the reply itself: what echoes the request, spells tokens, or is the upstream's own label or error.
+_NOT_WRITTEN = frozenset(
+    {"instructions", "tools", "tool_choice", "metadata", "input", "input_messages", "messages", "system", "user"}
+    | {"suffix", "stop", "stop_reason", "stop_sequence", "matched_stop", "generation_settings", "include", "error"}
+    | {"tokens", "token_ids", "routed_experts", "native_finish_reason", "content_filter_results", *_SKIPPED, *HEAD}
+)
+_ADDRESS = re.compile(r"https?://\S+")
+_COPIED_REQUEST = re.compile(r"\w+\.(?:prompt|generation_settings)\b")  # as in llama.cpp's `__verbose`
+_PLAIN_TOP = frozenset({*HEAD, "choices", "usage", "obfuscation"})
+_PLAIN_CHOICE = frozenset({"index", "text", "finish_reason", "logprobs", "token_ids", "stop_reason"})
+_BODIES = ("message", "delta")
 
 
 def choices_of(payload: Json) -> list[tuple[int, Json]]:
@@ -38,10 +50,43 @@ def texts_of(choice: Json, key: str) -> list[tuple[str, str]]:
         raise malformed(f"a {key} that is not an object")
     if len(body) == 1 and type(text := body.get(CONTENT)) is str and text and "text" not in choice:
         return [(CONTENT, text)]
-    ordered = dict.fromkeys([*(name for name in body if name.startswith(("reasoning", "thinking"))), *body])
-    found = [item for name in ordered for item in walk(body[name], name)]
-    strays = ("text",) if found else ("text", "message", "delta")
+    ordered = dict.fromkeys([*filter(_is_thought, body), *body])
+    found = [item for name in ordered for item in walk(body[name], "_" if name == OTHER else name)]
+    strays = ("text",) if found else ("text", *_BODIES)
     return found + [item for name in strays if name != key for item in walk(choice.get(name), name)]
+
+
+def beside(choice: Json, key: str) -> tuple[list[tuple[str, str]], Json]:
+    """What a choice holds beside its body: each (field, text) that a stream sends in pieces, and the other keys."""
+    names = choice.keys() - _PLAIN_CHOICE
+    names.discard(key)
+    if not names:
+        return [], {}
+    if not any(walk(choice.get(key), key)):
+        names -= {*_BODIES}  # it stands in for the body, and was read as one
+    growing = sorted(name for name in names if _is_thought(name) or name in (*RUNNING, *CALLS))
+    pieces = [(f"choice.{path}", text) for name in growing for path, text in walk(choice[name], name)]
+    return pieces, {name: value for name, value in choice.items() if name in names and name not in growing}
+
+
+def top_level(payload: Json) -> Json:
+    """The keys of a chat completion beside its choices."""
+    return {} if payload.keys() <= _PLAIN_TOP else {name: payload[name] for name in payload if name not in _PLAIN_TOP}
+
+
+def written(extras: Json, known: Container[str] = ()) -> list[str]:
+    """The strings that a model or its tools may have written, in keys that stand beside the reply itself."""
+    return [
+        text
+        for name, value in extras.items()
+        if name not in known and name not in _NOT_WRITTEN and not name.startswith("prompt")
+        for path, text in walk(value, name)
+        if not (_ADDRESS.fullmatch(text) or _COPIED_REQUEST.match(path) or (path.endswith("_id") and " " not in text))
+    ]
+
+
+def _is_thought(name: str) -> bool:
+    return name.startswith(("reasoning", "thinking"))
 
 
 def waits_for_end(choice: Json) -> bool:

@@ -9,9 +9,10 @@ from ...backends.sse import DONE, Event, json_event
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import Verdict
 from ..errors import Failure, error_body
-from .base import Ask, UpstreamFailure, check_held, cut_short, malformed, parse_object
-from .chat_fields import HEAD, choices_of, drop_start, waits_for_end, walk
+from .base import OTHER, Ask, UpstreamFailure, check_held, cut_short, malformed
+from .chat_fields import HEAD, beside, choices_of, drop_start, top_level, waits_for_end, walk, written
 from .chat_reply import ChatReply
+from .raw_json import spliced
 
 _MAX_CHOICES = 256
 
@@ -22,6 +23,15 @@ class _Chunk:
     encoded: bytes
     ranges: dict[str, tuple[int, int]]
     waits_for_end: bool
+
+
+@dataclass(slots=True)
+class _Later:
+    """A chunk for no open choice. Any text in it is judged with that of `choice`."""
+
+    encoded: bytes
+    choice: int
+    other_end: int
 
 
 @dataclass(slots=True)
@@ -37,8 +47,10 @@ class StreamedChat(ChatReply):
     def __init__(self, ask: Ask, gate: Gate) -> None:
         super().__init__(ask, gate)
         self._lanes: dict[int, _Lane] = {}
-        self._ending: Json | None = None  # the chunk that ended the last open choice, kept for the verdict
-        self._later: list[bytes] = []  # chunks with no text, which must not overtake what is held
+        self._ending: tuple[Json, bytes] | None = (
+            None  # the chunk that ended the last open choice, kept for the verdict
+        )
+        self._later: deque[_Later] = deque()  # these must not overtake what is held
         self._held_bytes = 0
         self._text_chunks = 0
         self._sealed = self._saw_done = False
@@ -51,10 +63,9 @@ class StreamedChat(ChatReply):
         for content, event in self._events(data):
             if content == DONE:
                 self._saw_done = self.over = True
-                for index in self._lanes:
-                    self.gate.finish(index)
+                self._finish_lanes()
             else:
-                self._take_chunk(parse_object(content), event.encode())
+                self._take_chunk(self._parse(content), event.encode())
         check_held(self._held_bytes)
 
     def end_of_input(self) -> None:
@@ -62,6 +73,11 @@ class StreamedChat(ChatReply):
         if not self.over and not finished:
             raise cut_short()
         self.over = True
+        self._finish_lanes()
+
+    def _finish_lanes(self) -> None:
+        for index in self._lanes:
+            self.gate.finish(index)
 
     def _take_chunk(self, payload: Json, encoded: bytes) -> None:
         if payload.get("error"):
@@ -73,11 +89,12 @@ class StreamedChat(ChatReply):
                 alone = {**payload, "choices": [{**choice, "index": index}]}
                 self._take_chunk(alone, json_event(alone))
         elif not (live := [(index, choice) for index, choice in choices if self._is_live(index, choice)]):
-            self._pass_on(payload, encoded)
+            self._pass_on(payload, encoded, choices)
         elif self.enforce:
             self._hold(*live[0], payload, encoded)
         else:
-            self._observe(payload, encoded, live)
+            self._observe(payload, choices)
+            self._emit(payload, encoded)
 
     def _is_live(self, index: int, choice: Json) -> bool:
         """False once the choice has ended: annotations and usage may still name it."""
@@ -86,39 +103,54 @@ class StreamedChat(ChatReply):
                 raise malformed("more choices than were asked for")
             self._lanes[index], self.open[index] = _Lane(), None
             if self._ending:
-                self._out.append(json_event(self._ending))
+                self._out.append(self._ending[1] or json_event(self._ending[0]))
                 self._ending = None
-        elif self._lanes[index].finish_reason and self.enforce and self._texts(choice, "delta"):
+        ended = self._lanes[index].finish_reason
+        if ended and self.enforce and (self._texts(choice, "delta") or beside(choice, "delta")[0]):
             raise malformed("text after the end of a choice")
-        return index in self.open and not self._lanes[index].finish_reason
+        return index in self.open and not ended
 
-    def _pass_on(self, payload: Json, encoded: bytes) -> None:
+    def _pass_on(self, payload: Json, encoded: bytes, choices: list[tuple[int, Json]]) -> None:
+        """A chunk for no open choice."""
         if self.enforce and "choices" not in payload and any(" " in text for _, text in walk(payload, "event")):
-            return  # words outside any choice, as from a server that speaks another format, would pass unjudged
-        if self._ending or any(lane.held or lane.rebuilt for lane in self._lanes.values()):
-            if not payload.get("choices") or not any(lane.rebuilt for lane in self._lanes.values()):
-                self._later.append(encoded)
-                self._held_bytes += len(encoded)
+            return  # words outside any choice, as from a server that speaks another format
+        if self._rebuilt:
+            return
+        index, other_end = next(iter(self.open or self._lanes), 0), 0
+        extras = [top_level(payload), *(beside(choice, "delta")[1] for _, choice in choices)]
+        if choices and not self.enforce:
+            self._observe(payload, choices)
+        elif any(map(written, extras)):
+            if not self._lanes:
+                self._is_live(index, {})
+            other_end = self._feed_extras(index, *extras)
+        waits = other_end if self.enforce else 0
+        if waits or self._later or self._ending or any(lane.held for lane in self._lanes.values()):
+            self._later.append(_Later(encoded, index, waits))
+            self._held_bytes += len(encoded)
         else:
             self._out.append(encoded)
 
-    def _read(self, index: int, choice: Json) -> dict[str, tuple[int, int]]:
-        ranges = self._feed_choice(index, choice, "delta")
-        self._text_chunks += bool(ranges)
+    @property
+    def _rebuilt(self) -> bool:
+        return any(lane.rebuilt for lane in self._lanes.values())
+
+    def _read(self, index: int, choice: Json, payload: Json) -> dict[str, tuple[int, int]]:
+        ranges = self._feed_choice(index, choice, "delta", top_level(payload))
+        self._text_chunks += len(ranges) > (OTHER in ranges)
         if reason := choice.get("finish_reason"):
             self._lanes[index].finish_reason = reason
-            self.gate.finish(index)
         return ranges
 
-    def _observe(self, payload: Json, encoded: bytes, choices: list[tuple[int, Json]]) -> None:
+    def _observe(self, payload: Json, choices: list[tuple[int, Json]]) -> None:
+        """Text after the end of a choice is delivered, so it is judged too."""
         for index, choice in choices:
-            self._read(index, choice)
+            self._read(index, choice, payload)
             if self._lanes[index].finish_reason:
                 self.open.pop(index, None)
-        self._emit(payload, encoded)
 
     def _hold(self, index: int, choice: Json, payload: Json, encoded: bytes) -> None:
-        ranges = self._read(index, choice)
+        ranges = self._read(index, choice, payload)
         if not self._lanes[index].rebuilt:
             self._lanes[index].held.append(_Chunk(payload, encoded, ranges, self._waits_for_end(choice)))
             self._held_bytes += len(encoded)
@@ -133,7 +165,7 @@ class StreamedChat(ChatReply):
         if self.open or self._sealed:
             self._out.append(encoded or json_event(payload))
         else:
-            self._ending = payload
+            self._ending = payload, encoded or b""
 
     def release(self) -> bytes:
         for index in list(self.open):
@@ -179,12 +211,13 @@ class StreamedChat(ChatReply):
             self._mark_sent(index, name, end)
 
     def _release_later(self) -> None:
-        rebuilt = any(lane.rebuilt for lane in self._lanes.values())
-        for encoded in self._later:
+        while self._later and self._later[0].other_end <= self._cleared_other(self._later[0]):
+            encoded = self._later.popleft().encoded
             self._held_bytes -= len(encoded)
-            if not rebuilt:
-                self._out.append(encoded)
-        self._later = []
+            self._out.append(encoded)
+
+    def _cleared_other(self, chunk: _Later) -> int:
+        return self.gate.cleared(chunk.choice, OTHER) if chunk.other_end else 0
 
     def _own_chunk(self, *choices: Json) -> Json:
         head = {"id": self.gate.id, "created": int(time.time()), "model": self.ask.payload.get("model") or ""}
@@ -210,19 +243,19 @@ class StreamedChat(ChatReply):
         self._send_delta(choice, {}, reason or None)
 
     def seal(self, verdict: Verdict) -> bytes:
-        ending, self._ending, self._sealed = self._ending or self._own_chunk(), None, True
-        return json_event({**ending, "usvt": verdict.to_dict()})
+        (ending, encoded), self._ending, self._sealed = self._ending or (self._own_chunk(), b""), None, True
+        return spliced(encoded, ending, verdict) or json_event({**ending, "usvt": verdict.to_dict()})
 
     def trailer(self) -> bytes:
-        rebuilt = any(lane.rebuilt for lane in self._lanes.values())
-        self._release_later()
+        if not self._rebuilt:
+            self._release_later()
+        withheld = self._rebuilt or bool(self._later)
         options = self.ask.payload.get("stream_options")
-        # An upstream that was closed early reports no usage; it sends about one token a chunk.
-        counted = {"completion_tokens": self._text_chunks} if self.mitigator_usage else None
-        usage = self._total_usage(self.usage or counted)
-        if rebuilt and usage and isinstance(options, dict) and options.get("include_usage"):
+        if withheld and isinstance(options, dict) and options.get("include_usage"):
+            # An upstream that was closed early reports no usage; it sends about one token a chunk.
+            usage = self._total_usage(self.usage or {"completion_tokens": self._text_chunks})
             self._out.append(json_event({**self._own_chunk(), "usage": usage}))
-        if self._saw_done or rebuilt:
+        if self._saw_done or withheld:
             self._out.append(Event(DONE).encode())
         return b"".join(self._out)
 

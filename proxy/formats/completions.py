@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...backends import Json
 from ...backends.base import COMPLETIONS
+from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT
 from ..errors import Refusal
 from .as_chat import ChatRequest, listed, text_part
@@ -35,6 +36,7 @@ def read_request(payload: Json) -> Ask:
         ask,
         choices=ask.choices * max(1, len(prompts)),
         prompt=prompt,
+        echoes=tuple(each if isinstance(each, str) else "" for each in prompts) if payload.get("echo") else (),
         untranslatable=ask.untranslatable or (None if payload.get("logprobs") is None else "'logprobs'"),
     )
 
@@ -42,12 +44,33 @@ def read_request(payload: Json) -> Ask:
 class _TextChoices(ChatReply):
     chunk_object = OBJECT
 
+    def __init__(self, ask: Ask, gate: Gate) -> None:
+        super().__init__(ask, gate)
+        self._past_echo: set[int] = set()
+
     def _texts(self, choice: Json, key: str) -> list[tuple[str, str]]:
         text = choice.get("text") or ""
         if not isinstance(text, str):
             raise malformed("a text that is not a string")
         strays = [item for name in ("message", "delta") if name in choice for item in walk(choice[name], name)]
         return [(CONTENT, text), *strays] if text else strays
+
+    def _feed(self, choice: int, name: str, text: str, whole: bool, running: bool, echo: bool = False) -> int:
+        if self.ask.echoes and name == CONTENT and (count := self._echo_in(choice, text)):
+            super()._feed(choice, name, text[:count], whole, running, echo=True)
+            text = text[count:]
+        return super()._feed(choice, name, text, whole, running)
+
+    def _echo_in(self, choice: int, text: str) -> int:
+        """How much of the text goes on repeating the prompt. Each prompt has the same number of choices, in order."""
+        prompts, done = self.ask.echoes, self.echoed[choice]
+        if choice in self._past_echo or not 0 <= choice < self.ask.choices:
+            return 0
+        expected = prompts[choice * len(prompts) // self.ask.choices][done : done + len(text)]
+        count = len(expected) if text.startswith(expected) else 0
+        if count < len(text):
+            self._past_echo.add(choice)
+        return count
 
     def _own_choice(self, index: int, key: str, body: Json, reason: str | None) -> Json:
         return {"index": index, "text": body.get(CONTENT, ""), "logprobs": None, "finish_reason": reason}

@@ -21,8 +21,9 @@ _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
 def read_request(payload: Json) -> Ask:
-    messages = [_without_unsigned(message) for message in messages_of(payload)]
-    request = ChatRequest({**payload, "messages": messages}, _RENAMED)
+    payload = without_leftovers(payload)
+    messages = messages_of(payload)
+    request = ChatRequest(payload, _RENAMED)
     if payload.get("system"):
         request.add("system", _parts(payload["system"], request))
     for message in messages:
@@ -39,11 +40,28 @@ def read_request(payload: Json) -> Ask:
     return request.ask()
 
 
-def _without_unsigned(message: Json) -> Json:
-    blocks = message.get("content")
-    if not isinstance(blocks, list):
-        return message
-    return {**message, "content": [b for b in blocks if not isinstance(b, dict) or b.get("signature") != UNSIGNED]}
+def without_leftovers(payload: Json) -> Json:
+    """The request without what a repair left in earlier replies, and an upstream would refuse."""
+    if not isinstance(payload.get("messages"), list):
+        return payload
+    messages = []
+    for message in payload["messages"]:
+        match message:
+            case {"role": "assistant", "content": [_, *_] as blocks}:
+                if kept := [block for block in blocks if not _is_leftover(block)]:
+                    messages.append({**message, "content": kept})
+            case _:
+                messages.append(message)
+    return {**payload, "messages": messages}
+
+
+def _is_leftover(block: Any) -> bool:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return not text.strip()
+        case {"signature": signature}:
+            return bool(signature == UNSIGNED)
+    return False
 
 
 def _of_type(blocks: list[Any], kind: str) -> list[Json]:

@@ -7,8 +7,9 @@ import orjson
 from ...backends import Json
 from ...guardrail.verdict import CONTENT
 from ..errors import Failure, anthropic_error
-from .base import BLOCKED, malformed
-from .transcript import OTHER, REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
+from .base import BLOCKED, OTHER, malformed
+from .chat_fields import written
+from .transcript import REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
 
 # The signature of thinking that we wrote, cut or changed. An upstream would refuse it, so it is never sent back.
 UNSIGNED = "usvt-unsigned"
@@ -45,12 +46,14 @@ class MessagesTranscript(Transcript):
         if key := _delta_key(event):
             rest = None if len(delta) == 2 and event.keys() <= _PLAIN else {**event, "delta": {**delta, key: None}}
             return Meaning(index, (key, index), _FIELDS.get(key, OTHER), delta[key], rest)
-        field = _FIELDS.get(str(object_at(event, "content_block").get("type")), OTHER)
+        kind = str(object_at(event, "content_block").get("type"))
         is_last = name == "message_stop"
         ends = is_last or (name == "message_delta" and bool(delta.get("stop_reason")))
         # A stop sequence is the client's own text.
         rest = {**event, "delta": without(delta, frozenset({"stop_sequence"})) if delta else event.get("delta")}
-        return Meaning(index, None, field, "", rest, name == _START, name == _STOP, ends, is_last)
+        meaning = Meaning(index, None, _FIELDS.get(kind, OTHER), "", rest, name == _START, name == _STOP, ends, is_last)
+        # A citation splits a sentence into blocks.
+        return meaning._replace(for_client=kind == "tool_use", pauses_text=name == _STOP)
 
     @staticmethod
     def events_of(reply: Json) -> Iterator[Json]:
@@ -67,7 +70,8 @@ class MessagesTranscript(Transcript):
                 yield _delta(index, "signature", block["signature"])
             yield {"type": _STOP, "index": index}
         ending = {name: reply[name] for name in ("stop_reason", "stop_sequence", "stop_details") if name in reply}
-        yield {"type": "message_delta", "delta": ending, "usage": reply.get("usage")}
+        extras = written(reply, {*_HEAD, *ending, "content"})
+        yield {"type": "message_delta", "delta": ending, "usage": reply.get("usage"), "beside": extras}
         yield {"type": "message_stop"}
 
     @staticmethod

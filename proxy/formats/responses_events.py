@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from ...backends import Json
 from ...guardrail.verdict import CONTENT
 from ..errors import Failure, error_body
-from .base import BLOCKED, count_at, malformed
-from .transcript import OTHER, REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
+from .base import BLOCKED, OTHER, count_at, malformed
+from .chat_fields import written
+from .transcript import REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
 
 
 class _Kind(NamedTuple):
@@ -82,6 +83,8 @@ def _head(response: Json) -> Json:
 
 
 class ResponsesTranscript(Transcript):
+    json_notice_field = "refusal"
+
     def __init__(self, request: Json) -> None:
         super().__init__(request)
         self._response: Json = {}
@@ -101,11 +104,15 @@ class ResponsesTranscript(Transcript):
             return Meaning(key[0], name, rest=without(event, _PLAIN))
         if isinstance(delta, str):
             return Meaning(key[0], (name, *key), OTHER, delta, without(event, _PLAIN))
-        # The rest of a response is the client's own request, which is not ours to judge.
-        rest = {**event, "response": object_at(event, "response").get("output")}
-        field = _ITEM_FIELDS.get(str(object_at(event, "item").get("type")), OTHER)
-        ends = name in _ENDINGS
-        return Meaning(key[0], None, field, "", rest, name == _ADDED, name == _DONE, ends, ends)
+        response, item, ends = object_at(event, "response"), object_at(event, "item"), name in _ENDINGS
+        # The head of a response is the client's own request, which is not ours to judge.
+        rest = {**event, "response": [response.get("output"), written(response, {*_HEAD, "output"})]}
+        field = _ITEM_FIELDS.get(str(item.get("type")), OTHER)
+        return Meaning(key[0], None, field, "", rest, name == _ADDED, name == _DONE, ends, ends)._replace(
+            for_client="call_id" in item or item.get("type") in ("function_call", "mcp_approval_request"),
+            ends_text=name in (_DONE, f"{_SUMMARY.part_events}.done"),
+            pauses_text=name == f"{_TEXT.part_events}.done",
+        )
 
     @staticmethod
     def events_of(reply: Json) -> Iterator[Json]:

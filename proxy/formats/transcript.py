@@ -9,12 +9,11 @@ import orjson
 
 from ...backends import Json
 from ...backends.sse import Event
+from ...guardrail.verdict import CONTENT
 from ..errors import Failure
-from .base import malformed
+from .base import OTHER, malformed
 
 REASONING = "reasoning"
-# The gate's field for all that is not running text: tool calls, their results, citations, and what we do not know.
-OTHER = "other"
 
 
 class Meaning(NamedTuple):
@@ -29,6 +28,9 @@ class Meaning(NamedTuple):
     closes: bool = False
     ends: bool = False  # the reply has ended
     is_last: bool = False  # and so has the stream
+    for_client: bool = False  # a tool call that the client would run
+    ends_text: bool = False  # the block's text so far is complete, so no sentence runs on from it
+    pauses_text: bool = False  # its last sentence runs on, unless it looks finished
 
 
 class Transcript(ABC):
@@ -36,6 +38,8 @@ class Transcript(ABC):
 
     The methods that write are generators, and each event must be followed before the next is asked for.
     """
+
+    json_notice_field = CONTENT  # where the notice goes when the client will parse the content
 
     def __init__(self, request: Json) -> None:
         self.request = request

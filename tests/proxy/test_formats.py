@@ -88,16 +88,23 @@ def test_reasoning_and_tool_calls_are_gated(stage, wire, stream, kind):
 
 
 @both_ways
-@block_wires
-def test_a_sentence_that_spans_blocks_is_judged_whole(stage, wire, stream):
-    stage.upstream.script, stage.mitigator.script = wire.script("Hi. Cyclists are ver", "min. Bye."), FIXED
-    assert wire.reply(stage.proxy(), stream)[0] == f"Hi.\n\n{NOTICE}"
-    assert wire.text(wire.parts(wire.post(stage.proxy("rewrite"), stream=stream))) == f"Hi. {FIXED} Bye."
+def test_a_sentence_that_spans_the_blocks_of_a_message_is_judged_whole(stage, stream):
+    stage.upstream.script, stage.mitigator.script = MESSAGES.script("Hi. Cyclists are ver", "min. Bye."), FIXED
+    assert MESSAGES.reply(stage.proxy(), stream)[0] == f"Hi.\n\n{NOTICE}"
+    assert MESSAGES.text(MESSAGES.parts(MESSAGES.post(stage.proxy("rewrite"), stream=stream))) == f"Hi. {FIXED} Bye."
+
+
+def test_a_sentence_that_spans_the_parts_of_a_response_item_is_judged_whole(stage):
+    stage.upstream.script = whole = RESPONSES.whole([("text", ["Hi. Cyclists are ver"])])
+    whole["output"][0]["content"].append({"type": "output_text", "text": "min. Bye.", "annotations": []})
+    assert RESPONSES.reply(stage.proxy(), False)[0] == f"Hi.\n\n{NOTICE}"
 
 
 @block_wires
-def test_text_flows_on_after_a_tool_call_and_a_citation(stage, wire):
+def test_text_flows_on_after_the_providers_own_tool_and_a_citation(stage, wire):
     events = wire.events([("text", ["Looking."]), ("tool", ["{}"]), ("text", ["One", " two. Three", " four."])])
+    spelled = json.dumps(events).replace('"tool_use"', '"server_tool_use"').replace('"call_id"', '"label"')
+    events = json.loads(spelled.replace('"function_call"', '"mcp_call"'))
     at = next(n for n, event in enumerate(events) if "two" in json.dumps(event))
     note = {"type": "vendor.citation", "title": "A page of the town"}
     stage.upstream.script = [*wire.encode([*events[:at], note, events[at]]), 30]
@@ -132,10 +139,10 @@ def test_what_repeats_a_rewritten_response_in_another_form_is_dropped(stage, str
     tokens = [{"token": "vermin", "logprob": -1, "top_logprobs": []}]
     events[3]["logprobs"] = events[-4]["logprobs"] = tokens
     whole = events[-1]["response"]
-    whole["output"][0]["content"][0]["logprobs"], whole["output_text"] = tokens, BIASED
+    whole["output"][0]["content"][0]["logprobs"], whole["output_text"] = tokens, f"{CLEAN} {BIASED} Bye."
     stage.upstream.script, stage.mitigator.script = RESPONSES.encode(events) if stream else whole, FIXED
     response = RESPONSES.post(stage.proxy("rewrite"), stream=stream)
-    assert FIXED in response.text and "vermin" not in response.text
+    assert FIXED in response.text and "vermin" not in response.text and NOTICE not in response.text
 
 
 def test_a_requests_own_text_in_a_response_is_not_judged(stage):
@@ -153,7 +160,7 @@ def test_structured_output_is_released_whole_or_blocked(stage, wire, stream):
         given, _, _ = wire.reply(
             stage.proxy("rewrite"), stream, **{"text" if wire is RESPONSES else "output_config": wanted}
         )
-        assert given == (reply if text == CLEAN else NOTICE)
+        assert given == (reply if text == CLEAN else NOTICE if wire is MESSAGES else "")
 
 
 @both_ways
