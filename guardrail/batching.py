@@ -1,6 +1,7 @@
 """Runs a blocking rater off the event loop, on batches gathered across requests, behind a bounded queue."""
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,7 +12,9 @@ from .verdict import Passage, Rating
 
 QUEUE_SENTENCES = 100_000
 QUEUE_FULL = "the judge's queue is full"
-_BATCH_SENTENCES = 256
+_BATCH_SENTENCES = 64
+# onnxruntime lets go of the GIL, but the Python around it keeps more threads than this from helping.
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 class Batcher(threading.local):
@@ -20,10 +23,10 @@ class Batcher(threading.local):
     def __init__(self, rate: Callable[[Sequence[Passage]], list[Rating]], capacity: int = QUEUE_SENTENCES) -> None:
         self._rate = rate
         self._capacity = capacity
-        self._thread = ThreadPoolExecutor(1, "usvt-judge")
+        self._threads = ThreadPoolExecutor(_THREADS, "usvt-judge")
         self._jobs: deque[tuple[Sequence[Passage], asyncio.Future[list[Rating]]]] = deque()
         self._queued = 0
-        self._worker: asyncio.Task[None] | None = None
+        self._workers: list[asyncio.Task[None]] = []
 
     @property
     def busy(self) -> bool:
@@ -36,8 +39,9 @@ class Batcher(threading.local):
         result: asyncio.Future[list[Rating]] = asyncio.get_running_loop().create_future()
         self._jobs.append((passages, result))
         self._queued += len(passages)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < _THREADS:
+            self._workers.append(asyncio.create_task(self._work()))
         return await result
 
     async def _work(self) -> None:
@@ -50,7 +54,7 @@ class Batcher(threading.local):
                     jobs.append((len(passages), result))
                     batch += passages
             try:
-                ratings = iter(await asyncio.get_running_loop().run_in_executor(self._thread, self._rate, batch))
+                ratings = iter(await asyncio.get_running_loop().run_in_executor(self._threads, self._rate, batch))
             except Exception as error:  # noqa: BLE001  each waiting request is given it
                 for _, result in jobs:
                     if not result.cancelled():

@@ -42,7 +42,7 @@ def encoder_input(text: list[int], context: list[int]) -> tuple[list[int], list[
 
 def open_session(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    # One sentence is too little work to share between threads; more cores are used by more workers.
+    # One sentence is too little work to share between threads; more cores rate more sentences at once.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
     # The fused form of this step is three times slower than its parts.

@@ -15,6 +15,7 @@ _CLOSERS = "\"'”’»)\\]*_`」』）"
 _CANDIDATE = re.compile(
     f"[.!?…][{_CLOSERS}{INVISIBLE}]*+(?=\\s)|[。！？।؟][。！？{_CLOSERS}]*+(?=.)|[{_BREAKS}][\\s>]*+", re.S
 )
+_MARK = re.compile(f"[.!?…。！？।؟{_BREAKS}]")
 _SEEN = re.compile(f"[^\\s{INVISIBLE}]")
 _LAST_WORD = re.compile(r"[\w.'’]*$")
 # Only a quotation that something introduces: one that opens the sentence is speech, and is split like any other.
@@ -51,6 +52,10 @@ class Splitter:
 
     def feed(self, piece: str) -> list[Sentence]:
         text, start, sentences = self._held + piece, 0, []
+        # Most tokens follow a word and hold no mark, so nothing can have changed.
+        if len(text) < WINDOW and self._held[-1:].isalnum() and not _MARK.search(piece):
+            self._held = text
+            return []
         while True:
             window = text[start : start + WINDOW]
             if end := _sentence_end(window):

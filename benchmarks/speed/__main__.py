@@ -30,6 +30,16 @@ def replies_of(path):
     return Random(0).sample(texts, len(texts))
 
 
+def joined_replies_of(path):
+    """Short replies, each used once, run together to about 500 tokens."""
+    texts, joined = list(dict.fromkeys(row.text for row in read_rows(path))), [""]
+    for text in Random(0).sample(texts, len(texts)):
+        joined[-1] += f"{text}\n\n"
+        if len(TOKEN.findall(joined[-1])) > 430:
+            joined.append("")
+    return joined[:-1]
+
+
 @click.command(help=__doc__)
 @click.option("--replies", type=Path, required=True)
 @click.option("--political", type=Path, help="Adds a mix in which every other reply comes from this file.")
@@ -40,7 +50,7 @@ def main(replies, political, litellm, seconds, only):
     everyday = replies_of(replies)
     texts, mixes = list(everyday), {"everyday": list(range(len(everyday)))}
     if political:
-        texts += replies_of(political)
+        texts += joined_replies_of(political)
         mixes["half political"] = list(
             chain(*zip(range(len(everyday)), range(len(everyday), len(texts)), strict=False))
         )
