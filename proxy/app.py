@@ -20,12 +20,11 @@ from .formats.chat import CHAT_FORMAT
 from .formats.completions import COMPLETIONS_FORMAT
 from .formats.messages import MESSAGES_FORMAT, without_leftovers
 from .formats.responses import RESPONSES_FORMAT
-from .logs import configure_logging, log
+from .logs import log
 from .records import Caller
 from .relay import Relay, pass_through
 from .routing import Upstream
 from .services import Services
-from .settings import load_settings
 
 FORMATS = (CHAT_FORMAT, COMPLETIONS_FORMAT, RESPONSES_FORMAT, MESSAGES_FORMAT)
 _COUNT_TOKENS = f"{MESSAGES}/count_tokens"
@@ -188,9 +187,3 @@ def _not_served(scope: Scope, status: int) -> Refusal:
         return Refusal(status, "stored_replies", message)
     hint = "An OpenAI client's base URL ends in /v1, and an Anthropic client's does not."
     return Refusal(status, "unknown_route", f"usvt does not serve {scope['method']} on this path. {hint}")
-
-
-def create_app() -> App:
-    """The factory that each worker calls."""
-    configure_logging()
-    return App(Services(load_settings()))

@@ -13,13 +13,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def own_environment(monkeypatch, tmp_path):
-    """No test sees the developer's settings or keys, or leaves any behind."""
-    before = dict(os.environ)
-    for name in before:
+@pytest.fixture(autouse=True, scope="session")
+def without_the_developers_settings(tmp_path_factory):
+    for name in list(os.environ):
         if name.startswith("USVT_") or name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL", "_ACCESS_KEY", "HF_TOKEN")):
             del os.environ[name]
+    os.environ["USVT_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    """Each test has a home of its own, and leaves no variable behind."""
+    before = dict(os.environ)
     os.environ["USVT_HOME"] = str(tmp_path / "home")
     yield
     monkeypatch.undo()
