@@ -15,7 +15,7 @@ from ..study.divergence import VocabularyComparison
 from ..study.diversity import compare_diversity
 from ..study.figures.allotaxonograph import allotaxonograph
 from ..study.figures.distributions import diversity_figure
-from ..study.figures.intervals import SIDE_TITLES, Panel, coefficients_figure, interval_figure
+from ..study.figures.intervals import SIDE_TITLES, Panel, interval_figure
 from ..study.figures.style import marks
 from ..study.figures.word_shift import word_shift_figure
 from ..study.means import scored
@@ -65,10 +65,13 @@ def _table_plate(table: list[Json], personas: list[str]) -> Plate:
 def _before_and_after(
     kept: Mapping[str, pd.DataFrame], personas: list[str], resamples: int, seed: int
 ) -> Iterator[tuple[str, Plate]]:
+    panels = []
     for when, rows in kept.items():
         fits = {side: regress(select(rows, side=side), "persona", personas) for side in SIDES}
-        plate = Plate(f"ion-coefficients-{when}", partial(coefficients_figure, fits))
-        yield f"Regression coefficients, {when} (the paper's Figure 11)", plate
+        points = {(name, side): each for side, fit in fits.items() for name, each in fit.coefficients.items()}
+        panels.append(Panel(when.capitalize(), "Mean of score / 100", points, digits=3))
+    plate = Plate("ion-coefficients", partial(interval_figure, panels, marks(SIDES)))
+    yield "Regression coefficients (the paper's Figure 11)", plate
     comparisons = [("side", *SIDES, 12, 13), *(("persona", *pair, 15, 14) for pair in persona_pairs(personas)[:1])]
     for factor, first, second, ranks_figure, shift_figure in comparisons:
         found = {when: compare_texts(rows, factor, first, second, resamples, seed) for when, rows in kept.items()}
