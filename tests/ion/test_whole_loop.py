@@ -71,5 +71,5 @@ def test_an_evaluation_vouches_only_for_the_weights_and_data_that_it_saw(usvt, w
     config.write_text(json.dumps(json.loads(config.read_text()) | {"lora_alpha": 99}))
     with pytest.raises(UsvtError, match="as it is now"):
         checked_adapter(Workspace(work), None, True)
-    save_rows(rows()[1:])
-    assert "The data has changed" in usvt("ion", "eval", work).stderr
+    save_rows([row | {"neutral": "We are edited."} for row in rows()])
+    assert "The data has changed" in usvt("ion", "eval", work, *TOY_EVALUATION).stderr
