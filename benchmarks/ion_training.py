@@ -69,7 +69,7 @@ def measure(name: str, trainer: Any, batch: int) -> tuple[float, float]:
 
 @click.command(context_settings={"show_default": True})
 @click.option("--model", "spelling", default="hf:HuggingFaceTB/SmolLM2-135M-Instruct")
-@click.option("--steps", type=click.IntRange(2), default=4)
+@click.option("--steps", type=click.IntRange(5), default=5)
 def main(spelling: str, steps: int) -> None:
     constants.HF_HUB_DISABLE_TELEMETRY = True
     base, settings = Base.pin(spelling), TrainSettings()
