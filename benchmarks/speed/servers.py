@@ -15,6 +15,7 @@ import psutil
 
 USVT = Path(sys.executable).with_name("usvt")
 _START_SECONDS = 180
+_SETTLE_SECONDS = 2  # for set-up that goes on behind readiness
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def running(command, probe, folder):
                 if process.poll() is not None or time.monotonic() - started > _START_SECONDS:
                     sys.exit(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
                 time.sleep(0.02)
-        yield Server(f"http://127.0.0.1:{port}", psutil.Process(process.pid), time.monotonic() - started)
+        server = Server(f"http://127.0.0.1:{port}", psutil.Process(process.pid), time.monotonic() - started)
+        time.sleep(_SETTLE_SECONDS)
+        yield server
     finally:
         process.terminate()
         process.wait(90)
