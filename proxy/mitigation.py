@@ -13,7 +13,7 @@ from ..backends import Backend, Json, ModelError, kind_of
 from ..backends.base import CHAT, COMPLETIONS
 from ..guardrail import GuardedStream, Judge
 from ..guardrail.gate import Gate, Held, Policy
-from ..guardrail.rewriting import keeps_topic, rewrite_messages
+from ..guardrail.rewriting import REWRITE_TEMPERATURES, keeps_topic, rewrite_messages
 from ..guardrail.sentences import split
 from .formats.base import Ask, count_at
 from .formats.chat_fields import choices_of, plain_text
@@ -21,8 +21,6 @@ from .formats.transcript import object_at
 from .translation import chat_chunks
 
 MAX_REWRITES = 16
-# Greedy first; a second and third try are sampled.
-_REWRITE_TEMPERATURES = (0.0, 0.7, 0.9)
 _STICKY_CONVERSATIONS, _STICKY_SECONDS = 100_000, 24 * 3600
 _LIST_MARK = re.compile(r"(?:[#>*+•-]+ +|\d{1,3}[.)] +)*")
 
@@ -44,7 +42,7 @@ class Mitigator:
         if earlier_rewrites >= MAX_REWRITES:
             raise MitigationError(f"the reply needs more than {MAX_REWRITES} rewrites")
         original, problem = held.sentence.text, ""
-        for temperature in _REWRITE_TEMPERATURES:
+        for temperature in REWRITE_TEMPERATURES:
             try:
                 answer = await self.backend.complete(
                     rewrite_messages(original), temperature=temperature, max_tokens=48 + len(original) // 2
