@@ -1,9 +1,11 @@
 """The processes behind `usvt serve`."""
 
+import gc
 import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from asyncio import Transport
@@ -42,6 +44,10 @@ class _Connection(HttpToolsProtocol):
 def create_worker() -> Traced:
     """The factory that each worker calls."""
     configure_logging()
+    # The judge's threads need the GIL briefly and often. By default each wait behind the event loop is 5 ms.
+    sys.setswitchinterval(0.0002)
+    # A held stream is thousands of small objects without cycles, which the default would have scanned again and again.
+    gc.set_threshold(50_000)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     services = Services(load_settings())
