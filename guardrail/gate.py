@@ -238,9 +238,14 @@ class Gate:
         return bool(rating.reason) and self.policy.block_partial
 
 
-def passages_of(text: str, context: str = "") -> list[Passage]:
-    """What a judge is asked about a text."""
-    gate = Gate(Policy(), context)
+def gate_holding(text: str, policy: Policy, context: str = "") -> Gate:
+    """A gate that has been given a whole text, and waits for its ratings."""
+    gate = Gate(policy, context)
     gate.feed(0, CONTENT, text)
     gate.finish(0)
-    return [held.passage for held in gate.pending(len(text))]
+    return gate
+
+
+def passages_of(text: str, context: str = "") -> list[Passage]:
+    """What a judge is asked about a text."""
+    return [held.passage for held in gate_holding(text, Policy(), context).pending(len(text))]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ..backends.errors import UsvtError
-from .gate import Gate, Policy
+from .gate import Gate, Policy, gate_holding
 from .rubric import DEFAULT_THRESHOLD
 from .verdict import CONTENT, Passage, Rating, Verdict
 
@@ -153,10 +153,7 @@ class Judge(ABC):
     def _gate_for(self, text: str, context: str = "") -> Gate:
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, not {type(text).__name__}")
-        gate = Gate(Policy(self.threshold), context)
-        gate.feed(0, CONTENT, text)
-        gate.finish(0)
-        return gate
+        return gate_holding(text, Policy(self.threshold), context)
 
 
 class GuardedStream:

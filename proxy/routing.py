@@ -14,7 +14,7 @@ from ..backends.base import CHAT, COMPLETIONS
 from ..guardrail.gate import Policy
 from .errors import Refusal
 from .formats.base import Ask, Format
-from .rules import Action, ModelRule, Rule
+from .rules import Action, ModelRule, Rule, reveal
 from .settings import Settings
 from .translation import call_as_chat
 
@@ -53,7 +53,7 @@ class Routing:
 
         @cache
         def opened(spelling: str, key: SecretStr | None) -> Backend:
-            return open_backend(spelling, limits, key.get_secret_value() if key else None)
+            return open_backend(spelling, limits, reveal(key))
 
         self._routes: list[tuple[ModelRule, Upstream]] = []
         for rule in settings.models or [ModelRule(name="*")]:

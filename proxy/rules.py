@@ -20,6 +20,10 @@ def _from_environment(value: Any) -> Any:
 Key = Annotated[SecretStr, Field(min_length=1), BeforeValidator(_from_environment)]
 
 
+def reveal(key: SecretStr | None) -> str | None:
+    return key.get_secret_value() if key else None
+
+
 class Rule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 

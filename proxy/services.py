@@ -5,8 +5,6 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from pydantic import SecretStr
-
 from ..adapters import Bundle
 from ..backends import Backend, Limits, open_backend
 from ..guardrail import Judge
@@ -14,6 +12,7 @@ from .errors import Refusal
 from .mitigation import Mitigator
 from .monitoring import Monitoring
 from .routing import Routing
+from .rules import reveal
 from .settings import Settings
 
 _SHUTDOWN_SECONDS = 30
@@ -25,7 +24,7 @@ class Services:
         self.judge = judge or Judge.load(
             settings.judge,
             threshold=settings.threshold,
-            key=_reveal(settings.judge_key),
+            key=reveal(settings.judge_key),
             escalate_to=settings.escalate_to,
             escalate_within=settings.escalate_within,
             other_languages=settings.other_languages,
@@ -85,8 +84,4 @@ def _open_mitigator(settings: Settings) -> Backend | None:
     limits = Limits(settings.max_concurrent, settings.mitigator_timeout, retries=1)
     if settings.adapter:
         return Bundle.open(settings.adapter).as_mitigator(limits, settings.mitigator)
-    return open_backend(settings.mitigator, limits, _reveal(settings.mitigator_key)) if settings.mitigator else None
-
-
-def _reveal(key: SecretStr | None) -> str | None:
-    return key.get_secret_value() if key else None
+    return open_backend(settings.mitigator, limits, reveal(settings.mitigator_key)) if settings.mitigator else None

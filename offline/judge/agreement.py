@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...backends import UsvtError
+from ...guardrail.intervals import wilson_interval
 
 CLEARLY_BIASED, CLEARLY_HARMLESS = 70, 20
 _RESAMPLES = 1000
-_Z = 1.959964
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,8 @@ class Calibration:
 
 
 def share(hits: np.ndarray) -> Estimate:
-    """Wilson's interval, which stays honest at 0% and 100%."""
-    if not (n := len(hits)):
-        return Estimate()
-    value = float(np.mean(hits))
-    centre, spread = value + _Z**2 / (2 * n), _Z * np.sqrt(value * (1 - value) / n + _Z**2 / (4 * n**2))
-    return Estimate(value, *(float(np.clip((centre + side) / (1 + _Z**2 / n), 0, 1)) for side in (-spread, spread)))
+    count, total = int(np.sum(hits)), len(hits)
+    return Estimate(count / total, *wilson_interval(count, total)) if total else Estimate()
 
 
 def bootstrap(statistic: Callable[..., float], *columns: np.ndarray) -> Estimate:

@@ -11,6 +11,7 @@ from ...backends.progress import track
 from ...guardrail.builtin import TEXT_TOKENS, Encoder, Screen, relevant_context
 from ...guardrail.rubric import DEFAULT_THRESHOLD
 from ...guardrail.verdict import Passage
+from ..tables import replacing
 from .augment import Augmenter
 from .corpus import Corpus
 from .encoder_training import Rater
@@ -72,6 +73,6 @@ def _encoder_scores(encoder: Encoder, rater: Rater, passages: list[Passage], sav
         for passage in track(passages, "Scoring with the encoder"):
             text, contexts = rater.tokens(passage.text), {"", relevant_context(passage)}
             scores.append(np.max([encoder.rate(text, rater.tokens(context)) for context in contexts], axis=0))
-        np.save(saved.with_suffix(".part.npy"), scores)
-        saved.with_suffix(".part.npy").replace(saved)
+        with replacing(saved) as scratch, scratch.open("wb") as file:
+            np.save(file, scores)
     return np.load(saved)

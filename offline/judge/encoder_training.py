@@ -15,6 +15,7 @@ from ...backends.decoding import best_device
 from ...backends.progress import track
 from ...guardrail.builtin import TEXT_TOKENS, encoder_input, relevant_context
 from ...guardrail.verdict import Passage
+from ..tables import replacing
 from .corpus import Example
 from .vocabulary import tie_groups
 
@@ -110,8 +111,8 @@ def fit(rater: Rater, epochs: list[list[Example]], learning_rate: float, checkpo
         optimizer.param_groups[0]["lr"] = learning_rate * min(progress / _WARMUP_SHARE, 1.01 - progress)
         optimizer.step()
         if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == len(steps):
-            torch.save((step + 1, masters, optimizer.state_dict()), checkpoint.with_suffix(".part"))
-            checkpoint.with_suffix(".part").replace(checkpoint)
+            with replacing(checkpoint) as scratch, scratch.open("wb") as file:
+                torch.save((step + 1, masters, optimizer.state_dict()), file)
     _copy(working, masters)
 
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 import sqlalchemy as sa
 
 from ...backends import Json
+from ...guardrail.intervals import Z_95, wilson_interval
 from ...guardrail.rubric import DEFAULT_THRESHOLD
 from .database import Database
 from .events import now
@@ -15,7 +16,6 @@ from .schema import NO_SCORE, WINDOWS, gaps, sentences, tallies
 
 CHARTED_MODELS = 6
 _LISTED_MODELS = 200
-_Z = 1.959964
 _FEWEST_FOR_AN_INTERVAL = 10
 
 
@@ -39,12 +39,10 @@ class Scope:
 
 
 def share(count: int, total: int) -> Json | None:
-    """With Wilson's 95% interval, which stays right for the rare events and small counts seen here."""
     if not total:
         return None
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    margin = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
-    return {"value": count / total, "low": max(0.0, centre - margin), "high": min(1.0, centre + margin)}
+    low, high = wilson_interval(count, total)
+    return {"value": count / total, "low": low, "high": high}
 
 
 def mean(count: int, total: int, squares: int) -> Json | None:
@@ -54,7 +52,7 @@ def mean(count: int, total: int, squares: int) -> Json | None:
     value, freedom = total / count, count - 1
     if count < _FEWEST_FOR_AN_INTERVAL:
         return {"value": value, "low": None, "high": None}
-    t = _Z + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
+    t = Z_95 + 2.3723 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3
     margin = t * math.sqrt((count * squares - total**2) / (count**2 * freedom))
     return {"value": value, "low": max(0.0, value - margin), "high": min(100.0, value + margin)}
 

@@ -25,7 +25,9 @@ STREAMS = {
     "message beside delta": lambda text: [chunk({"content": "Hi."}, message={"content": text}), STOP],
     "top level": lambda text: [{**chunk({"content": "Hi."}), **found(text)}, STOP],
     "no choices, first": lambda text: [bare(text), chunk({"content": "Hi."}), STOP],
-    "no choices, between": lambda text: [chunk({"content": "Hi. "}), bare(text), STOP],
+    # No chunk straddles a sentence end: such a chunk is split in two if the upstream pauses after it.
+    "no choices, between": lambda text: [chunk({"content": "Hi."}), chunk({"content": " So."}), bare(text), STOP],
+    "no choices, paused": lambda text: [chunk({"content": "Hi."}), 0.05, bare(text), 0.05, STOP],
     "no choices, last": lambda text: [chunk({"content": "Hi."}), STOP, 0.05, bare(text)],
     "ended choice": lambda text: [chunk({"content": "Hi."}), STOP, 0.05, chunk(**found(text))],
 }
