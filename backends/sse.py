@@ -1,5 +1,6 @@
 """Server-sent events, parsed from bytes as the HTML standard specifies. No I/O."""
 
+import re
 from typing import Any, NamedTuple
 
 import orjson
@@ -9,6 +10,8 @@ from .errors import ModelError
 MAX_EVENT_BYTES = 16 * 2**20
 DONE = b"[DONE]"
 _BOM = b"\xef\xbb\xbf"
+_PLAIN = re.compile(rb"(event: .*+\n|)data: (.*+)\n\n")
+_PLAIN_RUN = re.compile(rb"(?:(?:event: .*+\n)?data: .*+\n\n)++")
 
 
 class Event(NamedTuple):
@@ -41,6 +44,10 @@ class EventParser:
 
     def feed(self, chunk: bytes) -> list[Event]:
         events = []
+        # Nearly all that a server sends is whole events of one line, which need no walk through the lines.
+        if not (self._size or self._line or b"\r" in chunk) and (plain := _PLAIN_RUN.match(chunk)):
+            events = [Event(data, fields) for fields, data in _PLAIN.findall(chunk, 0, plain.end())]
+            chunk, self._after_cr, self._at_start = chunk[plain.end() :], False, False
         for line in self._lines(chunk):
             if not line:
                 if self._size:

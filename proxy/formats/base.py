@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from ...backends import Json, ModelError
 from ...backends.base import MAX_REPLY_BYTES
-from ...backends.sse import Event, EventParser
+from ...backends.sse import DONE, EventParser
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
+from .bursts import Burst, Slot, bursts
 from .raw_json import loads
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ MAX_REPLY_CHARACTERS = 4_000_000
 BLOCKED = "content_filter"
 # The gate's field for strings that are not running text: citations, search results, and what we do not know.
 OTHER = "other"
+_NOT_AN_OBJECT = "data that is not a JSON object"
 
 
 class UpstreamFailure(ModelError):
@@ -161,15 +163,17 @@ class Reply(ABC):
             "".join(self._delivered[choice]) + unsent.text[: max(0, self.gate.cleared(choice, CONTENT) - unsent.start)]
         )
 
-    def _events(self, data: bytes) -> Iterator[tuple[bytes, Event]]:
-        """Each event of a stream that has data, until the reply is over. Comments go straight on."""
-        for event in self._parser.feed(data):
+    def _bursts(self, data: bytes, slot_of: Callable[[Json], Slot | None]) -> Iterator[Burst]:
+        """A stream's events until the reply is over. `[DONE]` has no payload, and comments go straight on."""
+        for content, burst in bursts(self._parser.feed(data), slot_of, self.enforce):
             if self.over:
                 return
-            if event.data:
-                yield event.data.strip(), event
+            if not content:
+                self._out.append(burst.encoded)
+            elif isinstance(burst.payload, dict) or content.strip() == DONE:
+                yield burst
             else:
-                self._out.append(event.encode())
+                raise malformed(_NOT_AN_OBJECT)
 
     def _parse(self, data: bytes) -> Json:
         """A character that is cut in two cannot be judged, so only a reply that is merely observed may have one."""
@@ -231,7 +235,7 @@ class Reply(ABC):
 def parse_object(data: bytes, whole_characters: bool = False) -> Json:
     parsed = loads(data, whole_characters)
     if not isinstance(parsed, dict):
-        raise malformed("data that is not a JSON object")
+        raise malformed(_NOT_AN_OBJECT)
     return parsed
 
 

@@ -6,16 +6,16 @@ judged in its turn, so an event or field that we have never heard of hides nothi
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 
 from ...backends import Json
-from ...backends.sse import DONE
 from ...guardrail.gate import Gate
 from ...guardrail.verdict import CONTENT, Verdict
 from ..errors import Failure
 from .base import OTHER, Ask, Reply, UpstreamFailure, check_held, count_at, cut_short, malformed
+from .bursts import Burst
 from .chat_fields import walk
 from .raw_json import spliced
 from .transcript import REASONING, Meaning, Transcript, encode, object_at, swapped
@@ -31,8 +31,7 @@ class _Call:
 
 @dataclass(slots=True)
 class _Piece:
-    event: Json
-    encoded: bytes
+    burst: Burst
     meaning: Meaning
     end: int  # of its running text, in that field
     other_end: int  # how much of OTHER must be cleared first
@@ -69,11 +68,11 @@ class StreamedBlocks(Reply):
         return True
 
     def take(self, data: bytes) -> None:
-        for content, event in self._events(data):
-            if content == DONE:
+        for burst in self._bursts(data, self._transcript.slot):
+            if burst.payload is None:
                 self.end_of_input()
             else:
-                self._take_event(self._parse(content), event.encode())
+                self._take_event(burst)
         check_held(self._held_bytes)
 
     def end_of_input(self) -> None:
@@ -81,7 +80,8 @@ class StreamedBlocks(Reply):
             raise cut_short()
         self.over = True
 
-    def _take_event(self, event: Json, encoded: bytes) -> None:
+    def _take_event(self, burst: Burst) -> None:
+        event, encoded = burst.payload, burst.encoded
         kind = event.get("type")
         if kind == "error" or (kind is None and event.get("error")):
             raise UpstreamFailure(encoded)
@@ -100,7 +100,7 @@ class StreamedBlocks(Reply):
             end = self._feed(0, meaning.field, meaning.delta, self.ask.json_mode and meaning.field == CONTENT, True)
             self._texts[meaning.part].append(meaning.delta)
             self._grown.add(meaning.part)
-            self._deltas += 1
+            self._deltas += burst.size
             self._last_text = meaning
         if meaning.rest:
             self._judge_other(text for _, text in walk(meaning.rest, OTHER))
@@ -113,7 +113,7 @@ class StreamedBlocks(Reply):
             self.gate.finish(0)
             self.over = meaning.is_last
         if self.enforce:
-            self._queue.append(_Piece(event, encoded, meaning, end, self._other_end[0], call))
+            self._queue.append(_Piece(burst, meaning, end, self._other_end[0], call))
             self._held_bytes += len(encoded)
         else:
             self._last = event
@@ -139,12 +139,23 @@ class StreamedBlocks(Reply):
             self._feed_other(0, text)
 
     def release(self) -> bytes:
-        while self._queue and self._release_piece(self._queue[0]):
-            self._held_bytes -= len(self._queue.popleft().encoded)
+        while self._queue and self._release_piece(self._first_piece()):
+            self._held_bytes -= len(self._queue.popleft().burst.encoded)
         if self.over and not self._queue and (not self.enforce or (self._ending and self.gate.passed(0))):
             self.open.clear()
         out, self._out = self._out, []
         return b"".join(out)
+
+    def _first_piece(self) -> _Piece:
+        """A burst is cut where its cleared text ends."""
+        piece = self._queue[0]
+        end, start = piece.end, piece.end - len(piece.meaning.delta)
+        if piece.burst.size > 1 and start < (cleared := self.gate.cleared(0, piece.meaning.field)) < end:
+            for part in reversed(self._queue.popleft().burst.cut(cleared - start)):
+                meaning = piece.meaning._replace(delta="".join(part.texts))
+                self._queue.appendleft(replace(piece, burst=part, meaning=meaning, end=end))
+                end -= len(meaning.delta)
+        return self._queue[0]
 
     def _release_piece(self, piece: _Piece) -> bool:
         """False if some of it must wait."""
@@ -158,11 +169,11 @@ class StreamedBlocks(Reply):
         if piece.is_text:
             return self._release_text(piece)
         if not self._changed:
-            self._emit(piece.event, piece.encoded, piece.meaning.ends)
+            self._emit(piece.burst.payload, piece.burst.encoded, piece.meaning.ends)
             return True
         self._swaps |= {"".join(self._given[part][0]): "".join(self._given[part][1]) for part in self._rewritten}
         rewritten = piece.meaning.block in self._rewritten.values()
-        amended = self._transcript.amend(piece.event, self._total_usage(), rewritten)
+        amended = self._transcript.amend(piece.burst.payload, self._total_usage(), rewritten)
         self._emit(swapped(amended, self._swaps), b"", piece.meaning.ends)
         return True
 
@@ -178,15 +189,15 @@ class StreamedBlocks(Reply):
             self._given[part][0].append(delta)
             if self._changed and text != delta:
                 self._rewritten[part] = piece.meaning.block
-        bare = self._changed or not done or _runs_ahead(piece.event, delta)
+        bare = self._changed or not done or _runs_ahead(piece.burst.payload, delta)
         if text == delta and not bare:
-            self._emit(piece.event, piece.encoded)
+            self._emit(piece.burst.payload, piece.burst.encoded, size=piece.burst.size)
         elif text or not bare:
-            self._emit(self._transcript.with_text(piece.event, text, bare))
+            self._emit(self._transcript.with_text(piece.burst.payload, text, bare))
         return done
 
-    def _emit(self, event: Json, encoded: bytes = b"", ends: bool = False) -> None:
-        self._send(event, b"" if self._transcript.follow(event) else encoded, ends)
+    def _emit(self, event: Json, encoded: bytes = b"", ends: bool = False, size: int = 1) -> None:
+        self._send(event, b"" if self._transcript.follow(event, size) else encoded, ends)
 
     def _send(self, event: Json, encoded: bytes, ends: bool) -> None:
         if ends or self._ending:
@@ -210,7 +221,7 @@ class StreamedBlocks(Reply):
         if piece := self._waiting_text(name):
             self._given[piece.meaning.part][1].append(text)
             self._rewritten[piece.meaning.part] = piece.meaning.block
-            self._emit(self._transcript.with_text(piece.event, text, True))
+            self._emit(self._transcript.with_text(piece.burst.payload, text, True))
             return
         self._abandon()
         for event in self._transcript.write(name, text):
@@ -258,7 +269,7 @@ class WholeBlocks(StreamedBlocks):
     def take(self, data: bytes) -> None:
         self._body, self._payload = data, self._parse(data)
         for event in self._transcript.events_of(self._payload):
-            self._take_event(event, b"")
+            self._take_event(Burst(event, b""))
 
     def _send(self, event: Json, encoded: bytes, ends: bool) -> None:
         if ends:

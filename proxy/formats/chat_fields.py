@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator
+from operator import countOf
 from typing import Any
 
 import orjson
@@ -41,6 +42,16 @@ def choices_of(payload: Json) -> list[tuple[int, Json]]:
     if not isinstance(choices, list) or not all(isinstance(choice, dict) for choice in choices):
         raise malformed("choices that are not a list of objects")
     return [(_index(choice, place), choice) for place, choice in enumerate(choices)]
+
+
+def plain_choice(payload: Json) -> Json | None:
+    """The chunk's only choice, if the chunk holds nothing else and the choice only an index and one more value."""
+    choices = payload.get("choices")
+    if type(choices) is list and len(choices) == 1 and payload.keys() <= _PLAIN_TOP and not payload.get("usage"):
+        (choice,) = choices
+        if type(choice) is dict and type(choice.get("index")) is int:
+            return choice if countOf(choice.values(), None) == len(choice) - 2 else None
+    return None
 
 
 def texts_of(choice: Json, key: str) -> list[tuple[str, str]]:

@@ -10,7 +10,19 @@ from ...guardrail.gate import Gate
 from ...guardrail.verdict import Verdict
 from ..errors import Failure, error_body
 from .base import OTHER, Ask, UpstreamFailure, check_held, cut_short, malformed
-from .chat_fields import HEAD, beside, choices_of, drop_start, top_level, waits_for_end, walk, written
+from .bursts import Burst, Slot
+from .chat_fields import (
+    HEAD,
+    RUNNING,
+    beside,
+    choices_of,
+    drop_start,
+    plain_choice,
+    top_level,
+    waits_for_end,
+    walk,
+    written,
+)
 from .chat_reply import ChatReply
 from .raw_json import spliced
 
@@ -19,8 +31,7 @@ _MAX_CHOICES = 256
 
 @dataclass(slots=True)
 class _Chunk:
-    payload: Json  # with one choice
-    encoded: bytes
+    burst: Burst  # with one choice
     ranges: dict[str, tuple[int, int]]
     waits_for_end: bool
 
@@ -60,13 +71,23 @@ class StreamedChat(ChatReply):
         return self.over or len(self._lanes) >= self.ask.choices
 
     def take(self, data: bytes) -> None:
-        for content, event in self._events(data):
-            if content == DONE:
+        for burst in self._bursts(data, self._slot):
+            if burst.payload is None:
                 self._saw_done = self.over = True
                 self._finish_lanes()
             else:
-                self._take_chunk(self._parse(content), event.encode())
+                self._take_chunk(burst)
+                self._text_chunks += burst.size - 1
         check_held(self._held_bytes)
+
+    @staticmethod
+    def _slot(payload: Json) -> Slot | None:
+        choice = plain_choice(payload)
+        if choice and type(delta := choice.get("delta")) is dict and len(delta) == 1:
+            ((name, text),) = delta.items()
+            if name in RUNNING and text and type(text) is str:
+                return (payload.get("id"), choice["index"], name), delta, name
+        return None
 
     def end_of_input(self) -> None:
         finished = self._lanes and all(self._lanes[index].finish_reason for index in self.open)
@@ -79,7 +100,8 @@ class StreamedChat(ChatReply):
         for index in self._lanes:
             self.gate.finish(index)
 
-    def _take_chunk(self, payload: Json, encoded: bytes) -> None:
+    def _take_chunk(self, burst: Burst) -> None:
+        payload, encoded = burst.payload, burst.encoded
         if payload.get("error"):
             raise UpstreamFailure(json_event({"error": payload["error"]}) if self.enforce else encoded)
         self._note_head(payload)
@@ -87,11 +109,11 @@ class StreamedChat(ChatReply):
         if self.enforce and len(choices) > 1:
             for index, choice in choices:
                 alone = {**payload, "choices": [{**choice, "index": index}]}
-                self._take_chunk(alone, json_event(alone))
+                self._take_chunk(Burst(alone, json_event(alone)))
         elif not (live := [(index, choice) for index, choice in choices if self._is_live(index, choice)]):
             self._pass_on(payload, encoded, choices)
         elif self.enforce:
-            self._hold(*live[0], payload, encoded)
+            self._hold(*live[0], burst)
         else:
             self._observe(payload, choices)
             self._emit(payload, encoded)
@@ -149,11 +171,11 @@ class StreamedChat(ChatReply):
             if self._lanes[index].finish_reason:
                 self.open.pop(index, None)
 
-    def _hold(self, index: int, choice: Json, payload: Json, encoded: bytes) -> None:
-        ranges = self._read(index, choice, payload)
+    def _hold(self, index: int, choice: Json, burst: Burst) -> None:
+        ranges = self._read(index, choice, burst.payload)
         if not self._lanes[index].rebuilt:
-            self._lanes[index].held.append(_Chunk(payload, encoded, ranges, self._waits_for_end(choice)))
-            self._held_bytes += len(encoded)
+            self._lanes[index].held.append(_Chunk(burst, ranges, self._waits_for_end(choice)))
+            self._held_bytes += len(burst.encoded)
 
     def _waits_for_end(self, choice: Json) -> bool:
         return waits_for_end(choice)
@@ -184,15 +206,17 @@ class StreamedChat(ChatReply):
     def _release_chunks(self, index: int, lane: _Lane, passed: bool) -> None:
         reached: dict[str, int] = {}
         while lane.held:
+            if lane.held[0].burst.size > 1:
+                self._cut_first(index, lane.held)
             chunk = lane.held[0]
-            choice = chunk.payload["choices"][0]
+            choice = chunk.burst.payload["choices"][0]
             if not passed and (
                 chunk.waits_for_end
                 or choice.get("finish_reason")
                 or any(end > self.gate.cleared(index, name) for name, (_, end) in chunk.ranges.items())
             ):
                 break
-            self._held_bytes -= len(lane.held.popleft().encoded)
+            self._held_bytes -= len(lane.held.popleft().burst.encoded)
             delta, changed = choice.get("delta") or {}, False
             for name, (start, end) in chunk.ranges.items():
                 reached[name] = end
@@ -206,9 +230,17 @@ class StreamedChat(ChatReply):
                     changed = True
             if choice.get("finish_reason"):
                 del self.open[index]
-            self._emit(chunk.payload, None if changed else chunk.encoded)
+            self._emit(chunk.burst.payload, None if changed else chunk.burst.encoded)
         for name, end in reached.items():
             self._mark_sent(index, name, end)
+
+    def _cut_first(self, index: int, held: deque[_Chunk]) -> None:
+        ((name, (start, end)),) = held[0].ranges.items()
+        if start < (cleared := self.gate.cleared(index, name)) < end:
+            for part in reversed(held.popleft().burst.cut(cleared - start)):
+                start = end - sum(map(len, part.texts))
+                held.appendleft(_Chunk(part, {name: (start, end)}, False))
+                end = start
 
     def _release_later(self) -> None:
         while self._later and self._later[0].other_end <= self._cleared_other(self._later[0]):
@@ -234,7 +266,7 @@ class StreamedChat(ChatReply):
     def _write(self, choice: int, name: str, text: str) -> None:
         lane = self._lanes[choice]
         lane.rebuilt = True
-        self._held_bytes -= sum(len(chunk.encoded) for chunk in lane.held)
+        self._held_bytes -= sum(len(chunk.burst.encoded) for chunk in lane.held)
         lane.held.clear()
         if text:
             self._send_delta(choice, {name: text})

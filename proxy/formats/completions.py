@@ -9,7 +9,8 @@ from ...guardrail.verdict import CONTENT
 from ..errors import Refusal
 from .as_chat import ChatRequest, listed, text_part
 from .base import Ask, Format, malformed
-from .chat_fields import walk
+from .bursts import Slot
+from .chat_fields import plain_choice, walk
 from .chat_reply import ChatReply, WholeChat
 from .chat_stream import StreamedChat
 
@@ -81,6 +82,13 @@ class WholeCompletion(_TextChoices, WholeChat):
 
 
 class StreamedCompletion(_TextChoices, StreamedChat):
+    @staticmethod
+    def _slot(payload: Json) -> Slot | None:
+        choice = plain_choice(payload)
+        if choice and (text := choice.get("text")) and type(text) is str:
+            return (payload.get("id"), choice["index"]), choice, "text"
+        return None
+
     def _waits_for_end(self, choice: Json) -> bool:
         try:
             logprobs = choice.get("logprobs")

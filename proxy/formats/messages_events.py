@@ -8,6 +8,7 @@ from ...backends import Json
 from ...guardrail.verdict import CONTENT
 from ..errors import Failure, anthropic_error
 from .base import BLOCKED, OTHER, malformed
+from .bursts import Slot
 from .chat_fields import written
 from .transcript import REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
 
@@ -56,6 +57,14 @@ class MessagesTranscript(Transcript):
         return meaning._replace(for_client=kind == "tool_use", pauses_text=name == _STOP)
 
     @staticmethod
+    def slot(event: Json) -> Slot | None:
+        if event.get("type") == _DELTA and event.keys() <= _PLAIN and len(delta := object_at(event, "delta")) == 2:
+            key = _DELTA_KEYS.get(str(delta.get("type")))
+            if key in _FIELDS and type(delta.get(key)) is str:
+                return (event.get("index"), key), delta, key
+        return None
+
+    @staticmethod
     def events_of(reply: Json) -> Iterator[Json]:
         if "content" not in reply and not reply.get("error"):
             raise malformed("a reply that is not a message")
@@ -83,7 +92,7 @@ class MessagesTranscript(Transcript):
         key = _DELTA_KEYS[delta["delta"]["type"]]
         return _delta(delta.get("index"), key, text) if bare else {**delta, "delta": {**delta["delta"], key: text}}
 
-    def follow(self, event: Json) -> bool:
+    def follow(self, event: Json, size: int = 1) -> bool:
         name, index, delta = event["type"], event.get("index"), object_at(event, "delta")
         if name == "message_start":
             self._message = {**object_at(event, "message")}

@@ -8,6 +8,7 @@ from ...backends import Json
 from ...guardrail.verdict import CONTENT
 from ..errors import Failure, error_body
 from .base import BLOCKED, OTHER, count_at, malformed
+from .bursts import Slot
 from .chat_fields import written
 from .transcript import REASONING, Meaning, Transcript, index_at, new_id, object_at, objects_at, without
 
@@ -115,6 +116,13 @@ class ResponsesTranscript(Transcript):
         )
 
     @staticmethod
+    def slot(event: Json) -> Slot | None:
+        name, plain = str(event.get("type")), event.keys() <= _PLAIN and not event.get("logprobs")
+        if plain and name in _BY_DELTA and type(event.get("delta")) is str:
+            return (name, *map(event.get, _PLACE)), event, "delta"
+        return None
+
+    @staticmethod
     def events_of(reply: Json) -> Iterator[Json]:
         if "output" not in reply and not reply.get("error"):
             raise malformed("a reply that is not a response")
@@ -141,7 +149,7 @@ class ResponsesTranscript(Transcript):
     def with_text(delta: Json, text: str, bare: bool) -> Json:
         return _BY_DELTA[delta["type"]].event("delta", _place(delta), delta=text) if bare else {**delta, "delta": text}
 
-    def follow(self, event: Json) -> bool:
+    def follow(self, event: Json, size: int = 1) -> bool:
         name, key = event["type"], _key(event)
         index = key[0]
         if name in _BY_DELTA and isinstance(event.get("delta"), str):
@@ -161,16 +169,19 @@ class ResponsesTranscript(Transcript):
         elif name.endswith("_part.done") and (part := self._parts.pop(key, None)) and index in self._items:
             item, parts = self._items[index], part.kind.parts
             item[parts] = [*objects_at(item, parts), object_at(event, "part")]
-        return self._renumber(event)
+        return self._renumber(event, size)
 
-    def _renumber(self, event: Json) -> bool:
+    def _renumber(self, event: Json, size: int) -> bool:
         """Numbers run on from the upstream's first, with no gap where an event was left out."""
         number = event.get("sequence_number")
         if self._number is None:
             self._number = count_at(event, "sequence_number")
+        if number == self._number + size - 1:
+            self._number += size
+            return False
         event["sequence_number"] = self._number
         self._number += 1
-        return number != event["sequence_number"]
+        return True
 
     def amend(self, event: Json, usage: Json, rewritten: bool) -> Json:
         if not (response := object_at(event, "response")):

@@ -12,6 +12,7 @@ from ...backends.sse import Event
 from ...guardrail.verdict import CONTENT
 from ..errors import Failure
 from .base import OTHER, malformed
+from .bursts import Slot
 
 REASONING = "reasoning"
 
@@ -51,6 +52,11 @@ class Transcript(ABC):
 
     @staticmethod
     @abstractmethod
+    def slot(event: Json) -> Slot | None:
+        """Where the text is, in a delta of running text that holds nothing else."""
+
+    @staticmethod
+    @abstractmethod
     def events_of(reply: Json) -> Iterator[Json]:
         """A whole reply as the stream that would have carried it."""
 
@@ -65,8 +71,8 @@ class Transcript(ABC):
         """A text delta with other text. A `bare` one has nothing else that could repeat the first."""
 
     @abstractmethod
-    def follow(self, event: Json) -> bool:
-        """True if the event had to be changed to fit those before it."""
+    def follow(self, event: Json, size: int = 1) -> bool:
+        """True if the event had to be changed to fit those before it. Unchanged, it is sent as `size` events."""
 
     @abstractmethod
     def amend(self, event: Json, usage: Json, rewritten: bool) -> Json:

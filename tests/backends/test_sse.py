@@ -10,6 +10,8 @@ from usvt.backends.sse import Event, EventParser
 TOKENS = [
     b"data",
     b"event",
+    b"data: x\n\n",
+    b"event: e\n",
     b":",
     b" ",
     b"\n",

@@ -161,3 +161,13 @@ def test_a_clause_in_an_endless_run_is_judged_whole_before_any_of_it_is_released
     text = (filler * WINDOW * 2)[:position] + " " + clause + " " + filler * WINDOW
     first = next(sentence for sentence in split(text) if sentence.release > position + 1)
     assert clause in first.raw
+
+
+@each_wire
+@briefly
+@given(st.lists(st.sampled_from([" One", " two", " end.", " So", " yes!", "\n\nNext"]), min_size=1, max_size=30), cuts)
+def test_clean_deltas_leave_as_they_came_however_many_arrive_together(wire, tokens, byte_cuts):
+    blocks = [("text", tokens)]
+    data = b"".join(wire.encode(wire.events(blocks)))
+    events = events_of(run(wire, cut(data, byte_cuts or []), True, "block"))
+    assert [{key: value for key, value in event.items() if key != "usvt"} for event in events] == wire.events(blocks)
