@@ -137,7 +137,8 @@ class WholeChat(ChatReply):
             return self._choices[index]
         message: Json = {"role": "assistant", CONTENT: "", **self._written[index]}
         # A choice that was not ended early has passed the gate, annotations and all.
-        if index not in self._reasons and (notes := (self._choices[index].get("message") or {}).get("annotations")):
+        original = self._choices[index].get("message") if index not in self._reasons else None
+        if isinstance(original, dict) and (notes := original.get("annotations")):
             message["annotations"] = notes
         reason = self._reasons.get(index) or self._choices[index].get("finish_reason")
         return self._own_choice(index, "message", message, reason)
