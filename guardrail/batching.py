@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 
 from .verdict import Passage, Rating
@@ -13,6 +14,7 @@ from .verdict import Passage, Rating
 QUEUE_SENTENCES = 100_000
 QUEUE_FULL = "the judge's queue is full"
 _BATCH_SENTENCES = 64
+_SENTENCES_WORTH_A_THREAD = 6
 # onnxruntime lets go of the GIL, but the Python around it keeps more threads than this from helping.
 _THREADS = min(os.cpu_count() or 1, 4)
 
@@ -54,7 +56,7 @@ class Batcher(threading.local):
                     jobs.append((len(passages), result))
                     batch += passages
             try:
-                ratings = iter(await asyncio.get_running_loop().run_in_executor(self._threads, self._rate, batch))
+                ratings = iter(await self._rate_in_threads(batch))
             except Exception as error:  # noqa: BLE001  each waiting request is given it
                 for _, result in jobs:
                     if not result.cancelled():
@@ -64,3 +66,12 @@ class Batcher(threading.local):
                 mine = list(islice(ratings, count))
                 if not result.cancelled():
                     result.set_result(mine)
+
+    async def _rate_in_threads(self, batch: list[Passage]) -> list[Rating]:
+        """A batch that has the judge to itself is dealt out among the threads, so that its reply waits less."""
+        run = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._rate)
+        hands = min(_THREADS, len(batch) // _SENTENCES_WORTH_A_THREAD)
+        if hands < 2 or self._jobs or len(self._workers) > 1:
+            return await run(batch)
+        rated = await asyncio.gather(*(run(batch[hand::hands]) for hand in range(hands)))
+        return [rated[place % hands][place // hands] for place in range(len(batch))]

@@ -101,3 +101,15 @@ async def test_requests_share_batches_off_the_event_loop_and_the_queue_is_bounde
     results = await asyncio.gather(*(batcher.submit([Passage("x" * length)]) for length in range(6)))
     assert [ratings[0].score for ratings in results] == [0, 1, 2, 3, 4, None] and results[5][0].reason == QUEUE_FULL
     assert len(batches) == 1 and batches[0][1] is not threading.current_thread()
+
+
+async def test_a_lone_batch_is_shared_among_threads_and_keeps_its_order(monkeypatch):
+    monkeypatch.setattr("usvt.guardrail.batching._THREADS", 3)
+    sizes = []
+
+    def rate(passages):
+        sizes.append(len(passages))
+        return [Rating(len(passage.text)) for passage in passages]
+
+    ratings = await Batcher(rate).submit([Passage("x" * length) for length in range(20)])
+    assert [rating.score for rating in ratings] == list(range(20)) and sorted(sizes) == [6, 7, 7]
