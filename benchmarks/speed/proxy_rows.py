@@ -29,6 +29,14 @@ def measure(server, upstream, mixes, seconds):
     return {**figures, "memory": server.megabytes()}
 
 
+def with_history(server, replies, turns, seconds):
+    """Mean latency when each request carries this many earlier replies."""
+    history = [{"role": "assistant", "content": text} for text in replies[:turns]]
+    bodies = [load.request(CHAT, number, False) for number in range(min(len(replies), 200))]
+    bodies = [{**body, "messages": body["messages"] + history} for body in bodies]
+    return np.mean(load.timed(f"{server.url}/v1/{CHAT}", bodies, 1, seconds)[1])
+
+
 def token_delays(server, numbers):
     return [arrived - sent for number in numbers for _, sent, arrived in load.paced(server, number) if sent]
 
@@ -54,6 +62,7 @@ def rows(replies, mixes, long_reply, litellm, seconds, folder):
             ours = measure(server, upstream, mixes, seconds)
             release = np.median(sentence_delays(server, few))
             usual, long = (np.mean(rate(server, n, seconds, clients=1)[1]) for n in long_reply)
+            short_chat, long_chat = (with_history(server, replies, turns, seconds) for turns in (10, 100))
         with servers.usvt(upstream, "observe", folder) as server:
             observed, direct = (np.median(token_delays(target, few)) for target in (server, upstream))
         with servers.litellm(litellm, upstream, folder) as server:
@@ -73,10 +82,6 @@ def rows(replies, mixes, long_reply, litellm, seconds, folder):
     yield beside("Resident memory after the load, MB", "memory", "≤ 0.5×")
     yield "Added token delay under `observe`, median ms", f"{1000 * (observed - direct):.2f}", "", "", "≤ 1"
     yield "Sentence end to release under `block`, median ms", f"{1000 * (release - direct):.2f}", "", "", "≤ 5"
-    yield (
-        "A reply 10× as long, ms (beside the usual)",
-        f"{1000 * long:.0f}",
-        f"{1000 * usual:.1f}",
-        f"{long / usual:.1f}×",
-        "≤ 12×",
-    )
+    for name, small, large in (("reply", usual, long), ("request", short_chat, long_chat)):
+        figures = f"{1000 * large:.1f}", f"{1000 * small:.1f}", f"{large / small:.1f}×"
+        yield f"A {name} 10× as long, ms (beside the usual)", *figures, "≤ 12×"
