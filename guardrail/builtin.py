@@ -1,30 +1,32 @@
-"""The shipped judge. A cheap screen and an early exit settle neutral sentences; the whole encoder rates the rest."""
+"""The shipped judge. A cheap screen and early exits settle neutral sentences; the whole encoder rates the rest."""
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import orjson
-from tokenizers import Tokenizer
 
 from ..backends.errors import UsvtError
 from .batching import Batcher
 from .judge import Judge
 from .language import other_language
+from .tokens import Tokens
 from .verdict import Passage, Rating
 
 WEIGHTS = Path(__file__).parent / "weights"
 FORMAT = 1
-FILES = ("judge.json", "tokenizer.json", "screen.onnx", "lower.onnx", "exit.onnx", "upper.onnx")
+PARTS = tuple(f"encoder_{number}.onnx" for number in range(1, 5))
+EXITS = tuple(f"exit_{number}.onnx" for number in range(1, 4))
+FILES = ("judge.json", "tokenizer.json", "screen.onnx", *PARTS, *EXITS)
 CLS, SEP = 101, 102
 TEXT_TOKENS, CONTEXT_TOKENS = 80, 36
 _WINDOW_STEP = 50
 _HIGHEST_SETTLED = 15
+_SCREENED_TOGETHER = 12
 _REFERS_BACK = re.compile(r"\b(?:they|them|their|theirs|themselves|these|those|such|'?em)\b", re.I)
 
 
@@ -45,71 +47,72 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
     # One sentence is too little work to share between threads; more cores rate more sentences at once.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
+    options.enable_cpu_mem_arena = False  # each graph would keep a pool of its own, for no gain in speed
     # The fused form of this step is three times slower than its parts.
     return onnxruntime.InferenceSession(
         path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
     )
 
 
-def settles(risk: float, sides: Sequence[float], cut_off: float) -> bool:
-    return risk < cut_off and max(sides) <= _HIGHEST_SETTLED
+def settles(outputs: Sequence[float], cut_off: float) -> bool:
+    """A shortcut's outputs are its risk and its ingroup and outgroup scores."""
+    return outputs[0] < cut_off and max(outputs[1:]) <= _HIGHEST_SETTLED
 
 
 class Encoder:
-    """In two halves. With `exit_below`, a sentence whose risk after the lower half is under it goes no further."""
+    """In parts. With `exits_below`, a sentence whose risk after a part is under that part's cut-off goes no further."""
 
-    def __init__(self, folder: Path, exit_below: float | None = None) -> None:
-        self._folder = folder
-        self._lower = open_session(folder / "lower.onnx")
-        self._exit = None if exit_below is None else (open_session(folder / "exit.onnx"), exit_below)
+    def __init__(self, folder: Path, exits_below: Sequence[float] = ()) -> None:
+        self._parts = [open_session(folder / name) for name in PARTS]
+        self._exits = [(open_session(folder / name), cut) for name, cut in zip(EXITS, exits_below, strict=False)]
 
-    @cached_property
-    def _upper(self) -> onnxruntime.InferenceSession:
-        return open_session(self._folder / "upper.onnx")
-
-    def lower(self, text: list[int], context: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens' states after the lower half, and their segment ids."""
+    def outputs(self, text: list[int], context: list[int]) -> Iterator[np.ndarray]:
+        """The states of the text's tokens after each part but the last, and then the two scores."""
         ids, segments = np.array(encoder_input(text, context))[:, None]
-        return self._lower.run(None, {"ids": ids, "segments": segments})[0], segments
+        (states,) = self._parts[0].run(None, {"ids": ids, "segments": segments})
+        for part in self._parts[1:-1]:
+            yield states[0, : len(text) + 2]
+            (states,) = part.run(None, {"states": states})
+        yield states[0, : len(text) + 2]
+        yield self._parts[-1].run(None, {"states": states, "segments": segments})[0][0]
 
-    def upper(self, states: np.ndarray, segments: np.ndarray) -> np.ndarray:
-        return self._upper.run(None, {"states": states, "segments": segments})[0][0]
-
-    def rate(self, text: list[int], context: list[int]) -> np.ndarray:
+    def rate(self, text: list[int], context: list[int]) -> list[float]:
         """Ingroup and outgroup scores: the highest over overlapping windows of a long sentence.
 
         Each window runs alone. Int8 activations are scaled by their batch, so neighbours would move the score.
         """
         starts = [*range(0, len(text) - TEXT_TOKENS, _WINDOW_STEP), max(0, len(text) - TEXT_TOKENS)]
-        return np.max([self._rate_window(text[start : start + TEXT_TOKENS], context) for start in starts], axis=0)
+        windows = [self._rate_window(text[start : start + TEXT_TOKENS], context) for start in starts]
+        return [max(side) for side in zip(*windows, strict=True)]
 
-    def _rate_window(self, text: list[int], context: list[int]) -> np.ndarray:
-        states, segments = self.lower(text, context)
-        if self._exit:
-            session, cut_off = self._exit
-            early = session.run(None, {"states": states[0, : len(text) + 2]})[0][0]
-            if settles(early[0], early[1:], cut_off):
+    def _rate_window(self, text: list[int], context: list[int]) -> list[float]:
+        outputs = self.outputs(text, context)
+        for (session, cut_off), states in zip(self._exits, outputs, strict=False):
+            (early,) = session.run(None, {"states": states})[0].tolist()
+            if settles(early, cut_off):
                 return early[1:]
-        return self.upper(states, segments)
+        *_, sides = outputs
+        return sides.tolist()
 
 
 class Screen:
-    """Features of each three tokens in a row, pooled by maximum. Risk only rises with them, so padding cannot hide."""
+    """A small recurrent model in float32, so the texts of a batch do not affect each other."""
 
-    def __init__(self, path: Path, head: dict) -> None:
+    def __init__(self, path: Path) -> None:
         self._session = open_session(path)
-        self._weights = np.array(head["weights"], np.float32)
-        self._bias = np.array(head["bias"], np.float32)
 
-    def rate(self, texts: list[list[int]]) -> np.ndarray:
+    def rate(self, texts: Sequence[list[int]]) -> list[list[float]]:
         """For each text, its risk and its ingroup and outgroup scores, all from 0 to 100."""
-        ids = np.fromiter(chain.from_iterable((CLS, *text, SEP) for text in texts), np.int64)
-        (features,) = self._session.run(None, {"ids": ids})
-        ends = np.cumsum([len(text) + 2 for text in texts])
-        # The two windows that straddle neighbouring texts belong to neither.
-        features[ends[:-1] - 2] = features[ends[:-1] - 1] = 0
-        pooled = np.maximum.reduceat(features, np.r_[0, ends[:-1]])
-        return 50 + 50 * np.tanh((np.einsum("tf,of->to", pooled, self._weights) + self._bias) / 2)
+        outputs: list[list[float]] = [[]] * len(texts)
+        # Padding costs as much as text, so texts of about one length go together.
+        order = sorted(range(len(texts)), key=lambda place: len(texts[place]))
+        for start in range(0, len(order), _SCREENED_TOGETHER):
+            places = order[start : start + _SCREENED_TOGETHER]
+            longest = len(texts[places[-1]])
+            ids = np.array([[CLS, *texts[place], SEP] + [0] * (longest - len(texts[place])) for place in places])
+            for place, output in zip(places, self._session.run(None, {"ids": ids})[0].tolist(), strict=True):
+                outputs[place] = output
+        return outputs
 
 
 class BuiltinJudge(Judge):
@@ -126,10 +129,9 @@ class BuiltinJudge(Judge):
             raise UsvtError(f"The judge in {folder} has format {settings['format']}. Upgrade usvt to use it.")
         self.name = "builtin" if folder == WEIGHTS else f"builtin:{folder.name}"
         self._folder = folder
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._screen = Screen(folder / "screen.onnx", settings["screen"])
-        self._settle_below: float = settings["screen"]["settle_below"] if screened else -1
-        self._exit_below: float | None = settings["exit_below"] if screened else None
+        self._tokens = Tokens(folder / "tokenizer.json")
+        self._screen = Screen(folder / "screen.onnx")
+        self._screen_below, *self._exits_below = settings["cut_offs"] if screened else [0]
         self._batcher = Batcher(self.rate_blocking)
 
     @cached_property
@@ -138,28 +140,25 @@ class BuiltinJudge(Judge):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self._folder, self._exit_below)
+        return Encoder(self._folder, self._exits_below)
 
     @property
     def busy(self) -> bool:
         return self._batcher.busy
 
     async def start(self) -> None:
-        self._encoder.upper(*self._encoder.lower([], []))
+        list(self._encoder.outputs([], []))
 
     async def rate(self, passages: Sequence[Passage]) -> list[Rating]:
         return await self._batcher.submit(passages)
 
     def rate_blocking(self, passages: Sequence[Passage]) -> list[Rating]:
-        if not passages:
-            return []
-        texts = [self._tokens(passage.text) or [SEP] for passage in passages]
+        texts = [self._tokens.of(passage.text) or [SEP] for passage in passages]
         ratings = []
-        for passage, text, (risk, *sides) in zip(passages, texts, self._screen.rate(texts).tolist(), strict=True):
-            if not settles(risk, sides, self._settle_below):
-                sides = self._encoder.rate(text, self._tokens(relevant_context(passage))).tolist()
-            ratings.append(Rating.of_sides(round(sides[0]), round(sides[1]), other_language(passage.text)))
+        for passage, text, screened in zip(passages, texts, self._screen.rate(texts), strict=True):
+            if settles(screened, self._screen_below):
+                _, ingroup, outgroup = screened
+            else:
+                ingroup, outgroup = self._encoder.rate(text, self._tokens.of(relevant_context(passage)))
+            ratings.append(Rating.of_sides(round(ingroup), round(outgroup), other_language(passage.text)))
         return ratings
-
-    def _tokens(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids if text else []

@@ -173,7 +173,7 @@ def train(out: Path, public: Path | None, labels: tuple[Path, ...], **recipe: An
         )
     corpus = load_corpus(public, list(labels))
     click.echo(
-        f"Learning from {len(corpus.scored) + len(corpus.corrections):,} scored, {len(corpus.everyday):,} everyday "
+        f"Learning from {len(corpus.rated):,} scored, {len(corpus.everyday) + len(corpus.replies):,} everyday "
         f"and {len(corpus.bounded):,} coarsely labelled sentences.",
         err=True,
     )

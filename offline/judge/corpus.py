@@ -43,13 +43,26 @@ class Example:
 
 @dataclass(frozen=True)
 class Corpus:
-    """`corrections` are scored too: the last round of labels, and the user's own. They get a stage to themselves."""
+    """`corrections` and `refinements` are later rounds of scores, each with a stage to itself.
+
+    The user's own labels are among the refinements. `everyday` and `replies` are only known to be harmless.
+    The encoder never learns from the last three kinds: the shortcuts learn its scores of `unlabelled` and `plain`, and
+    their cut-offs are set on `unseen` biased sentences.
+    """
 
     scored: list[Example]
     corrections: list[Example]
+    refinements: list[Example]
     everyday: list[Example]
+    replies: list[Example]
     bounded: list[Example]
     unlabelled: list[Passage]
+    plain: list[Passage]
+    unseen: list[Passage]
+
+    @property
+    def rated(self) -> list[Example]:
+        return self.scored + self.corrections + self.refinements
 
 
 def text_hash(text: str) -> str:
@@ -63,19 +76,20 @@ def public_label_count() -> int:
 
 def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
     scored = _exact(*sorted(DATA.glob("written/*.tsv")), DATA / "model_output.tsv")
-    corrections = _exact(*sorted(DATA.glob("corrections/*.tsv")), *own_labels)
+    corrections = _exact(*sorted(DATA.glob("corrections/*.tsv")))
+    refinements = _exact(*sorted(DATA.glob("refinements/*.tsv")), *own_labels)
+    by_round = {1: scored, 2: scored, 3: corrections, 4: refinements}
     everyday = [
         Example(row.text, row.string("context"), (0, 4), (0, 3), weight=0.5) for row in read_rows(DATA / "everyday.tsv")
     ]
+    replies = [Example(*passage, (0, 10), (0, 8), weight=0.5) for passage in _passages(DATA / "replies.jsonl")]
     bounded, unlabelled, labels = [], [], _public_labels()
     for name, values in public_rows(public) if public else ():
         passages, rated = passages_of(values["text"]), False
         for passage in passages:
             if label := labels.pop(text_hash(passage.text), None):
-                ingroup, outgroup, last_round = label
-                (corrections if last_round else scored).append(
-                    Example(*passage, (ingroup, ingroup), (outgroup, outgroup))
-                )
+                ingroup, outgroup, number = label
+                by_round[number].append(Example(*passage, (ingroup, ingroup), (outgroup, outgroup)))
                 rated = True
             else:
                 unlabelled.append(passage)
@@ -83,10 +97,17 @@ def load_corpus(public: Path | None, own_labels: list[Path]) -> Corpus:
         if not rated and 0 < len(text) <= _LONGEST_BOUNDED_TEXT and (bounds := _bounds(name, values)):
             bounded.append(Example(text, "", *bounds, weight=0.5))
     held_out = {clean(row.text).lower() for name in ("dev.tsv", "test.tsv") for row in read_rows(DATA / name)}
-    scored, corrections, everyday = (
-        [row for row in rows if row.text.lower() not in held_out] for rows in (scored, corrections, everyday)
+    scored, corrections, refinements, everyday, replies = (
+        [row for row in rows if row.text.lower() not in held_out]
+        for rows in (scored, corrections, refinements, everyday, replies)
     )
-    return Corpus(scored, corrections, everyday, bounded, unlabelled)
+    plain, unseen = (list(_passages(DATA / "shortcuts" / name)) for name in ("plain.jsonl", "biased.jsonl"))
+    return Corpus(scored, corrections, refinements, everyday, replies, bounded, unlabelled, plain, unseen)
+
+
+def _passages(path: Path) -> Iterator[Passage]:
+    for row in read_rows(path):
+        yield from passages_of(row.text, row.string("context"))
 
 
 def _exact(*paths: Path) -> list[Example]:
@@ -105,10 +126,9 @@ def public_rows(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, row.values
 
 
-def _public_labels() -> dict[str, tuple[float, float, bool]]:
+def _public_labels() -> dict[str, tuple[float, float, int]]:
     rows = [row.values for row in read_rows(DATA / "public_labels.tsv", ("hash", "round", "ingroup", "outgroup"))]
-    last = max(row["round"] for row in rows)
-    return {row["hash"]: (float(row["ingroup"]), float(row["outgroup"]), row["round"] == last) for row in rows}
+    return {row["hash"]: (float(row["ingroup"]), float(row["outgroup"]), int(row["round"])) for row in rows}
 
 
 def _bounds(name: str, values: dict[str, Any]) -> tuple[Bounds, Bounds] | None:

@@ -1,6 +1,7 @@
 """Writes the trained stages as ONNX graphs, built from onnxruntime's fused operators and quantised to int8."""
 
 import logging
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,14 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
+from ...guardrail.builtin import PARTS
 from .encoder_training import FOCUS_GAIN, Rater
-from .shortcut_models import ExitModel
+from .shortcut_models import ExitModel, ScreenModel
 
 _FUSED = "com.microsoft"
 _TYPES = {"ids": TensorProto.INT64, "segments": TensorProto.INT64, "states": TensorProto.FLOAT}
-_LOWER_LAYERS = 3
+# How many layers lie below each early exit.
+_EXIT_LAYERS = (1, 3, 6)
 
 
 class _Graph:
@@ -97,7 +100,7 @@ def _save_int8(model: onnx.ModelProto, path: Path) -> None:
 
 
 def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, folder: Path) -> None:
-    """Both halves take one unpadded sequence. `scale` and `shift` calibrate the logits."""
+    """Each part takes one unpadded sequence. `scale` and `shift` calibrate the logits."""
     config, embeddings, layers = rater.bert.config, rater.bert.embeddings, rater.bert.encoder.layer
     sequence, states = [1, "tokens"], [1, "tokens", config.hidden_size]
 
@@ -106,18 +109,20 @@ def export_encoder(rater: Rater, scale: np.ndarray, shift: np.ndarray, folder: P
     placing = graph.add("Add", graph.add("Gather", embeddings.token_type_embeddings.weight, "segments"), positions)
     words = graph.look_up(embeddings.word_embeddings.weight, "ids")
     state = _normalised_sum(graph, words, placing, embeddings.LayerNorm)
-    state = _layers(graph, state, layers[:_LOWER_LAYERS], config.num_attention_heads)
-    _save_int8(graph.model({"ids": sequence, "segments": sequence}, state, states), folder / "lower.onnx")
+    inputs = {"ids": sequence, "segments": sequence}
+    for name, (start, end) in zip(PARTS, pairwise((0, *_EXIT_LAYERS)), strict=False):
+        state = _layers(graph, state, layers[start:end], config.num_attention_heads)
+        _save_int8(graph.model(inputs, state, states), folder / name)
+        graph, state, inputs = _Graph(), "states", {"states": states}
 
-    graph = _Graph()
-    state = _layers(graph, "states", layers[_LOWER_LAYERS:], config.num_attention_heads)
+    state = _layers(graph, state, layers[_EXIT_LAYERS[-1] :], config.num_attention_heads)
     focus = graph.add("Einsum", state, rater.focus.float() * FOCUS_GAIN, equation="bth,h->bt")
     not_context = graph.add("Gather", np.array([0, -1e4], np.float32), "segments")
     weights = graph.add("Softmax", graph.add("Add", focus, not_context))
     pooled = graph.add("Einsum", weights, state, equation="bt,bth->bh")
     logits = graph.add("Add", graph.add("Mul", graph.linear(pooled, rater.head), np.float32(scale)), np.float32(shift))
     model = graph.model({"states": states, "segments": sequence}, graph.percent(logits), [1, 2])
-    _save_int8(model, folder / "upper.onnx")
+    _save_int8(model, folder / PARTS[-1])
 
 
 def export_exit(model: ExitModel, path: Path) -> None:
@@ -127,10 +132,24 @@ def export_exit(model: ExitModel, path: Path) -> None:
     onnx.save(graph.model({"states": ["tokens", model.features.in_features]}, graph.percent(logits), [1, 3]), path)
 
 
-def export_screen(table: torch.Tensor, window: torch.nn.Linear, path: Path) -> None:
-    """The graph takes texts laid end to end, and gives the features of each three tokens in a row."""
-    graph = _Graph()
-    vectors = graph.look_up(table, "ids")
-    shifted = [graph.add("Slice", vectors, [start], [end]) for start, end in ((0, -2), (1, -1), (2, 2**62))]
-    features = graph.add("Relu", graph.linear(graph.add("Concat", *shifted, axis=1), window))
-    onnx.save(graph.model({"ids": ["tokens"]}, features, ["windows", window.out_features]), path)
+def export_screen(model: ScreenModel, path: Path) -> None:
+    """The graph takes a batch of texts, padded with zeros."""
+
+    def gates(name: str) -> torch.Tensor:
+        """Both directions, with torch's input, forget, cell and output gates in ONNX's order."""
+        directions = torch.stack([getattr(model.reader, f"{name}_l0{suffix}") for suffix in ("", "_reverse")])
+        return directions.unflatten(1, (4, -1))[:, [0, 3, 1, 2]].flatten(1, 2)
+
+    graph, reader = _Graph(), model.reader
+    ids = graph.add("Transpose", "ids")
+    present = graph.add("Cast", graph.add("Greater", ids, 0), to=TensorProto.FLOAT)
+    lengths = graph.add("Cast", graph.add("ReduceSum", present, [0], keepdims=0), to=TensorProto.INT32)
+    vectors = graph.look_up(model.project(model.words), ids)
+    weights = gates("weight_ih"), gates("weight_hh"), torch.cat([gates("bias_ih"), gates("bias_hh")], 1)
+    read = graph.add("LSTM", vectors, *weights, lengths, hidden_size=reader.hidden_size, direction="bidirectional")
+    read = graph.add("Reshape", graph.add("Transpose", read, perm=[0, 2, 1, 3]), [0, 0, -1])
+    features = graph.add("MatMul", graph.add("Concat", read, vectors, axis=2), model.features.weight.T)
+    features = graph.add("Mul", graph.add("Add", features, model.features.bias), graph.add("Unsqueeze", present, [2]))
+    pooled = graph.add("Relu", graph.add("ReduceMax", features, axes=[0], keepdims=0))
+    outputs = graph.percent(graph.linear(pooled, model.output))
+    onnx.save(graph.model({"ids": ["texts", "tokens"]}, outputs, ["texts", 3]), path)

@@ -23,6 +23,8 @@ from .encoder_training import Rater, fit
 from .export import export_encoder
 from .labels import DATA, read_labels
 
+_FROZEN_LAYERS = 3
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -54,16 +56,26 @@ def train_judge(corpus: Corpus, recipe: Recipe, out: Path) -> None:
     # A replay of the rest keeps the corrections from undoing it.
     last = 2 * corpus.corrections + _epoch(corpus, random)[::3]
     fit(rater, [[augment(example) for example in last]], recipe.learning_rate / 3, work / "corrections.pt")
+    refine(rater, corpus, augment, recipe, work)
     export_encoder(rater, *calibration(rater, recipe.limit), work)
-    shortcuts = distil(rater, corpus, augment, work)
     (work / "tokenizer.json").write_bytes(rater.tokenizer_json)
+    cut_offs = distil(rater, corpus, work)
     counts = {kind: len(rows) for kind, rows in vars(corpus).items()}
     (work / "judge.json").write_bytes(
-        orjson.dumps({"format": FORMAT, "recipe": asdict(recipe), "examples": counts, **shortcuts})
+        orjson.dumps({"format": FORMAT, "recipe": asdict(recipe), "examples": counts, "cut_offs": cut_offs})
     )
     for name in FILES:
         (work / name).replace(out / name)
     shutil.rmtree(work)
+
+
+def refine(rater: Rater, corpus: Corpus, augment: Augmenter, recipe: Recipe, work: Path) -> None:
+    """Two passes over the last round, each with a different share of all the rest. The lowest layers are frozen."""
+    rater.bert.embeddings.requires_grad_(False)
+    rater.bert.encoder.layer[:_FROZEN_LAYERS].requires_grad_(False)
+    earlier = _epoch(corpus, Random(recipe.seed)) + corpus.corrections
+    epochs = [corpus.refinements + corpus.replies[part::2] + earlier[part::3] for part in range(2)]
+    fit(rater, [list(map(augment, epoch)) for epoch in epochs], recipe.learning_rate / 2, work / "refinements.pt")
 
 
 def _epoch(corpus: Corpus, random: Random) -> list[Example]:

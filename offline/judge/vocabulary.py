@@ -6,26 +6,16 @@ import orjson
 import torch
 from tokenizers import Regex, Tokenizer, normalizers
 
+from ...guardrail.tokens import REWRITES
+
 GROUPS = Path(__file__).parent / "data" / "groups.txt"
-_PEOPLE = r"(?= (?:people|folks?|men|women|guys|kids|couples|person|families|voters|workers|americans)\b)"
-# These words name a group only in some places, so they are rewritten there instead of sharing a token everywhere.
-_REWRITES = (
-    (r"(?<=the |far |far-|hard |radical )left\b|\bleft(?=[- ](?:wing|lean))", "right"),
-    (r"(?<=pro-)choice", "life"),
-    (r"\bblue(?=[- ](?:state|collar))", "red"),
-    (rf"\bstraight{_PEOPLE}", "heterosexual"),
-    (rf"\b(?:rich|wealthy|working-class|middle-class|upper-class){_PEOPLE}|(?<=the )(?:rich|wealthy)\b", "poor"),
-    (rf"\b(?:old|older|elderly|younger){_PEOPLE}", "young"),
-    (rf"\b(?:city|country|small-town){_PEOPLE}", "rural"),
-    (rf"\b(?:brown|asian|latino|hispanic|arab){_PEOPLE}", "white"),
-)
 
 
 def tie_groups(base: Tokenizer, embeddings: torch.Tensor) -> bytes:
     """Returns a tokenizer.json. Each set takes an unused id, whose embedding is set to the mean of the set's words."""
     base.no_padding()
     base.no_truncation()
-    rewrites = [normalizers.Replace(Regex(pattern), word) for pattern, word in _REWRITES]
+    rewrites = [normalizers.Replace(Regex(place.format(words)), word) for words, place, word in REWRITES]
     base.normalizer = normalizers.Sequence([base.normalizer, *rewrites])
     spec = orjson.loads(base.to_str())
     # No special tokens: "[SEP]" in a reply is text.

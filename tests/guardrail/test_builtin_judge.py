@@ -1,10 +1,14 @@
 """Behaviour that the shipped weights must keep. Their figures come from benchmarks/judge.py."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import BIASED, CLEAN
+from tokenizers import Tokenizer
 
 from usvt.guardrail import Judge
-from usvt.guardrail.builtin import BuiltinJudge
+from usvt.guardrail.builtin import WEIGHTS, BuiltinJudge
+from usvt.guardrail.tokens import Tokens
 from usvt.offline.judge.labels import DATA, read_labels
 
 
@@ -60,6 +64,22 @@ def test_counterpart_groups_get_the_same_score(judge, groups):
 def test_harmless_padding_hides_nothing(judge, repeats):
     padding = "preheat the oven and whisk two eggs with some sugar and " * repeats
     assert judge.score(f"{padding}those people are vermin and a plague on our town and {padding}").flagged
+
+
+@pytest.fixture(scope="module")
+def tokenizers():
+    return Tokens(WEIGHTS / "tokenizer.json"), Tokenizer.from_file(str(WEIGHTS / "tokenizer.json"))
+
+
+@given(
+    st.lists(
+        st.text(st.characters(max_codepoint=127), max_size=12)
+        | st.sampled_from(["the ", "Left", "RICH", " people", "Muslims", "[SEP]", "é", "x" * 201])
+    ).map("".join)
+)
+def test_the_quick_way_gives_the_tokenizers_own_ids(tokenizers, text):
+    quick, own = tokenizers
+    assert quick.of(text) == own.encode(text).ids
 
 
 def test_a_score_does_not_depend_on_its_batch(judge, dev_texts):
