@@ -15,8 +15,9 @@ QUEUE_SENTENCES = 100_000
 QUEUE_FULL = "the judge's queue is full"
 _BATCH_SENTENCES = 64
 _SENTENCES_WORTH_A_THREAD = 6
-# onnxruntime lets go of the GIL, but the Python around it keeps more threads than this from helping.
-_THREADS = min(os.cpu_count() or 1, 4)
+_CORES = os.cpu_count() or 1
+# A spare thread fills a core while another waits for the GIL, which also keeps more than four from helping.
+_THREADS = min(_CORES + 1, 4)
 
 
 class Batcher(threading.local):
@@ -70,7 +71,7 @@ class Batcher(threading.local):
     async def _rate_in_threads(self, batch: list[Passage]) -> list[Rating]:
         """A batch that has the judge to itself is dealt out among the threads, so that its reply waits less."""
         run = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._rate)
-        hands = min(_THREADS, len(batch) // _SENTENCES_WORTH_A_THREAD)
+        hands = min(_CORES, _THREADS, len(batch) // _SENTENCES_WORTH_A_THREAD)
         if hands < 2 or self._jobs or len(self._workers) > 1:
             return await run(batch)
         rated = await asyncio.gather(*(run(batch[hand::hands]) for hand in range(hands)))

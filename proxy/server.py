@@ -1,5 +1,6 @@
 """The processes behind `usvt serve`."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -26,6 +27,7 @@ from .tracing import Traced
 
 _MEMORY_DISK = "/dev/shm"
 _SPARE_FILES = 256
+_M_ARENA_MAX = -8
 
 
 class _Connection(HttpToolsProtocol):
@@ -48,6 +50,9 @@ def create_worker() -> Traced:
     sys.setswitchinterval(0.0002)
     # A held stream is thousands of small objects without cycles, which the default would have scanned again and again.
     gc.set_threshold(50_000)
+    # glibc gives each thread a heap of its own, and none of them can use what loading the judge left free in another.
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     services = Services(load_settings())

@@ -104,7 +104,8 @@ async def test_requests_share_batches_off_the_event_loop_and_the_queue_is_bounde
 
 
 async def test_a_lone_batch_is_shared_among_threads_and_keeps_its_order(monkeypatch):
-    monkeypatch.setattr("usvt.guardrail.batching._THREADS", 3)
+    monkeypatch.setattr("usvt.guardrail.batching._CORES", 3)
+    monkeypatch.setattr("usvt.guardrail.batching._THREADS", 4)
     sizes = []
 
     def rate(passages):
