@@ -34,6 +34,7 @@ _ADDRESS = re.compile(r"https?://\S+")
 _COPIED_REQUEST = re.compile(r"\w+\.(?:prompt|generation_settings)\b")  # as in llama.cpp's `__verbose`
 _PLAIN_TOP = frozenset({*HEAD, "choices", "usage", "obfuscation"})
 _PLAIN_CHOICE = frozenset({"index", "text", "finish_reason", "logprobs", "token_ids", "stop_reason"})
+_PLAIN_CHUNK_CHOICE = _PLAIN_CHOICE | {"delta"}
 _BODIES = ("message", "delta")
 
 
@@ -49,7 +50,7 @@ def plain_choice(payload: Json) -> Json | None:
     choices = payload.get("choices")
     if type(choices) is list and len(choices) == 1 and payload.keys() <= _PLAIN_TOP and not payload.get("usage"):
         (choice,) = choices
-        if type(choice) is dict and type(choice.get("index")) is int:
+        if type(choice) is dict and choice.keys() <= _PLAIN_CHUNK_CHOICE and type(choice.get("index")) is int:
             return choice if countOf(choice.values(), None) == len(choice) - 2 else None
     return None
 

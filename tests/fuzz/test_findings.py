@@ -24,3 +24,12 @@ def test_a_chunk_may_end_the_same_choice_twice():
 def test_a_rewritten_completion_may_have_a_message_that_is_no_object():
     reply = {"choices": [{"index": 0, "text": "They are vermin.", "message": "Hi", "finish_reason": "stop"}]}
     assert relay(COMPLETIONS, "rewrite", False, False, [json.dumps(reply).encode()])[1] == "complete"
+
+
+def test_a_burst_may_have_a_vendors_empty_key_after_other_text():
+    deltas = [chunk({"content": text}) for text in ("One", " two.", " Three")]
+    for each in deltas:
+        each["choices"][0]["vendor"] = None
+    events = [{**chunk({"role": "assistant"}), "note": "Some words."}, *deltas]
+    pieces = [b"".join(CHAT.encode(events)[:-1]), *CHAT.encode([chunk({}, "stop")])]
+    assert relay(CHAT, "block", True, False, pieces)[1] == "complete"
