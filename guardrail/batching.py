@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import islice
 
 from .verdict import Passage, Rating
@@ -70,9 +69,9 @@ class Batcher(threading.local):
 
     async def _rate_in_threads(self, batch: list[Passage]) -> list[Rating]:
         """A batch that has the judge to itself is dealt out among the threads, so that its reply waits less."""
-        run = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._rate)
+        run = asyncio.get_running_loop().run_in_executor
         hands = min(_CORES, _THREADS, len(batch) // _SENTENCES_WORTH_A_THREAD)
         if hands < 2 or self._jobs or len(self._workers) > 1:
-            return await run(batch)
-        rated = await asyncio.gather(*(run(batch[hand::hands]) for hand in range(hands)))
+            return await run(self._threads, self._rate, batch)
+        rated = await asyncio.gather(*(run(self._threads, self._rate, batch[hand::hands]) for hand in range(hands)))
         return [rated[place % hands][place // hands] for place in range(len(batch))]

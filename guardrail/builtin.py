@@ -131,7 +131,8 @@ class BuiltinJudge(Judge):
         self._folder = folder
         self._tokens = Tokens(folder / "tokenizer.json")
         self._screen = Screen(folder / "screen.onnx")
-        self._screen_below, *self._exits_below = settings["cut_offs"] if screened else [0]
+        cut_offs: list[float] = settings["cut_offs"] if screened else [0]
+        self._screen_below, self._exits_below = cut_offs[0], cut_offs[1:]
         self._batcher = Batcher(self.rate_blocking)
 
     @cached_property
