@@ -32,7 +32,7 @@ def test_reviewed_events_feed_the_judge_and_ion(watched, usvt, tmp_path):
     assert json.loads(usvt("judge", "eval", file, "--json").stdout)["n"] == 3
     calibrated = json.loads(usvt("judge", "calibrate", file, "--false-alarms", 0.5, "--json").stdout)
     assert (calibrated["harmless"], calibrated["biased"]) == (2, 1)
-    learned = {example.text: example.overall for example in load_corpus(None, [file]).corrections[-3:]}
+    learned = {example.text: example.overall for example in load_corpus(None, [file]).refinements[-3:]}
     assert (learned[CYCLISTS], learned[GARDEN]) == ((90, 90), (0, 0))
     result = usvt("ion", "data", "--from", file, "--out", tmp_path / "ion")
     assert result.exit_code == 0, result.output
