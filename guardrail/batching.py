@@ -12,7 +12,7 @@ from .verdict import Passage, Rating
 
 QUEUE_SENTENCES = 100_000
 QUEUE_FULL = "the judge's queue is full"
-_BATCH_SENTENCES = 64
+_BATCH_SENTENCES = 160
 _SENTENCES_WORTH_A_THREAD = 6
 _CORES = os.cpu_count() or 1
 # A spare thread fills a core while another waits for the GIL, which also keeps more than four from helping.
