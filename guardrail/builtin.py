@@ -47,7 +47,7 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
     # One sentence is too little work to share between threads; more cores rate more sentences at once.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 3
-    options.enable_cpu_mem_arena = False  # each graph would keep a pool of its own, for no gain in speed
+    options.enable_cpu_mem_arena = False  # each graph would keep a pool of its own
     # The fused form of this step is three times slower than its parts.
     return onnxruntime.InferenceSession(
         path, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
